@@ -17,6 +17,7 @@ RULES = (
     Rule("openat2"),
 )
 CALLS = frozenset(rule.call for rule in RULES)
+_MFD_CLOEXEC = 1  # conda's Pythons are built for a glibc too old to name it.
 _AUXV = re.compile(r"/proc/(\d+)(/task/\d+)?/auxv")
 
 
@@ -57,4 +58,4 @@ class ProcFiles:
                     file.write(content)
 
         # A memory file of the guest's own can be read whichever user it has become.
-        call.change({0: call.push(b"isaproof\0"), 1: os.MFD_CLOEXEC}, "memfd_create", fill)
+        call.change({0: call.push(b"isaproof\0"), 1: _MFD_CLOEXEC}, "memfd_create", fill)
