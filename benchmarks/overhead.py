@@ -1,6 +1,6 @@
 """What isaproof adds to a run, as the best of several runs beside the same work without it.
 
-    python benchmarks/overhead.py [CASE...]
+    [LIBRARIES=/a.so:/b.so] python benchmarks/overhead.py [CASE...]
 
 It needs an x86-64 host with AVX2, and an otherwise idle machine.
 """
@@ -13,11 +13,15 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
+from elftools.elf.constants import SH_FLAGS
+
 from isaproof_emu.backends import choose
 from isaproof_emu.emulation.abilities import command_start
 from isaproof_emu.models import parse_model
 from isaproof_emu.provision.interpreter import interpreter
 from isaproof_emu.provision.toolchain import compiler
+from isaproof_emu.traps.image import CHUNK, Images
+from isaproof_emu.traps.sites import Scope
 
 Command = Sequence[str]
 IMPORT = [sys.executable, "-c", "import numpy"]
@@ -44,7 +48,7 @@ def compare(name: str, ours: Command, peer: Command, runs: int = 5) -> str:
     times = [(seconds(ours), seconds(peer)) for _ in range(runs)]
     mine, theirs = (min(column) for column in zip(*times, strict=True))
     added = f"{mine - theirs:+6.2f} s  {mine / theirs:.2f}x"
-    return f"{name:<44}{mine:7.2f} s  against {theirs:6.2f} s  {added}"
+    return f"{name:<48}{mine:7.2f} s  against {theirs:6.2f} s  {added}"
 
 
 def native() -> Iterator[str]:
@@ -52,7 +56,7 @@ def native() -> Iterator[str]:
         yield compare(f"import numpy, native {model}", [*on(model, "native"), *IMPORT], IMPORT)
     with tempfile.TemporaryDirectory() as empty:
         cold = seconds([*on("nehalem", "native"), *IMPORT], ISAPROOF_CACHE_DIR=empty)
-    yield f"{'import numpy, native nehalem, cold':<44}{cold:7.2f} s"
+    yield f"{'import numpy, native nehalem, cold':<48}{cold:7.2f} s"
     tests = [*PYTEST, *NUMPY_TESTS, "-m", "not slow"]
     yield compare("NumPy's tests, native zen3", [*on("zen3", "native"), *tests], tests, 2)
 
@@ -78,11 +82,31 @@ def measured(name: str, command: Command, **env: str) -> str:
     process = subprocess.Popen(command, env=os.environ | env, stdout=subprocess.DEVNULL)
     _, status, usage = os.wait4(process.pid, 0)
     taken, outcome = time.perf_counter() - started, os.waitstatus_to_exitcode(status)
-    return f"{name:<44}{taken:7.2f} s  {usage.ru_maxrss >> 10} MB at most, status {outcome}"
+    used = f"{usage.ru_utime + usage.ru_stime:.2f} s of CPU, {usage.ru_maxrss >> 10} MB at most"
+    return f"{name:<48}{taken:7.2f} s  {used}, status {outcome}"
+
+
+def scan_all(path: str) -> None:
+    """Scan every section of code in a file, as running all of it would."""
+    image = Images().of(path, path, Scope.USUAL)
+    if image is None or image.module is None:
+        sys.exit(f"{path} is no ELF file.")
+    for section in image.module.elf.iter_sections():
+        if section["sh_flags"] & SH_FLAGS.SHF_EXECINSTR:
+            start = section["sh_offset"]
+            for chunk in range(start // CHUNK, (start + section["sh_size"]) // CHUNK + 1):
+                image.findings(chunk, bool)
+
+
+def scanned(name: str, library: Path) -> str:
+    call = f"import runpy; runpy.run_path({__file__!r})['scan_all']({str(library)!r})"
+    with tempfile.TemporaryDirectory() as empty:
+        label = f"{library.stat().st_size // 10**6} MB {name}, all scanned, cold"
+        return measured(label, [sys.executable, "-c", call], ISAPROOF_CACHE_DIR=empty)
 
 
 def large() -> Iterator[str]:
-    """A 250 MB library. Code is scanned as it runs, and `run` enters a tenth of the functions."""
+    """A library that is all code, a quarter of it AVX, and the real ones in LIBRARIES."""
     source = """
         .macro functions count
         .rept \\count
@@ -92,17 +116,21 @@ def large() -> Iterator[str]:
         1: nop; .cfi_endproc
         .endr
         .endm
-        .globl run; run: functions 6000; ret; functions 54000
+        .globl run; run: functions 60000; ret
         .section .note.GNU-stack,"",@progbits
     """
     with tempfile.TemporaryDirectory() as folder:
         library = Path(folder, "liblarge.so")
         build = [compiler("x86_64"), "-shared", "-xassembler", "-", "-o", str(library)]
         subprocess.run(build, input=source, text=True, check=True)
-        for what, call in (("loaded", ""), ("a tenth run", ".run()")):
+        yield scanned("library", library)
+        for what, call in (("loaded", ""), ("all run", ".run()")):
             program = [sys.executable, "-c", f"import ctypes; ctypes.CDLL('{library}'){call}"]
             name = f"{library.stat().st_size // 10**6} MB library, {what}, cold"
-            yield measured(name, [*on("nehalem", "native"), *program], ISAPROOF_CACHE_DIR=folder)
+            with tempfile.TemporaryDirectory() as empty:
+                yield measured(name, [*on("nehalem", "native"), *program], ISAPROOF_CACHE_DIR=empty)
+    for path in map(Path, filter(None, os.environ.get("LIBRARIES", "").split(os.pathsep))):
+        yield scanned(path.name, path)
 
 
 def growth() -> Iterator[str]:

@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 # What every linker writes: version 1, a 4-byte count, and 4-byte offsets from the header.
 _USUAL_HEADER = b"\x01\x1b\x03\x3b"
+_FDE = struct.Struct("<8xiIBI")
+_ONE_READ = 1 << 16
 
 
 class Function(NamedTuple):
@@ -48,10 +50,19 @@ class UnwindIndex:
 
     def overlapping(self, start: int, end: int) -> Iterator[Function]:
         first = max(bisect.bisect_right(self._starts, start - self._header) - 1, 0)
-        for index in range(first, bisect.bisect_left(self._starts, end - self._header)):
-            begin, entry = self._header + self._starts[index], self._header + self._entries[index]
-            fields = self._read(entry + 8, 13).ljust(13, b"\0")
-            relative, size, extra, handlers = struct.unpack("<iIBI", fields)
+        last = bisect.bisect_left(self._starts, end - self._header)
+        entries, header = self._entries[first:last], self._header
+        if not entries:
+            return
+        # Neighbours in the code are mostly neighbours here too, and one read serves them all.
+        low, reach = min(entries), max(entries) - min(entries)
+        near = self._read(header + low, reach + _FDE.size) if reach < _ONE_READ else b""
+        for offset, entry in zip(self._starts[first:last], entries, strict=True):
+            fields = near[entry - low : entry - low + _FDE.size]
+            if len(fields) < _FDE.size:
+                fields = self._read(header + entry, _FDE.size).ljust(_FDE.size, b"\0")
+            relative, size, extra, handlers = _FDE.unpack(fields)
+            begin = header + offset
             # Another pointer encoding than the usual one would not give the start back.
-            if entry + 8 + relative == begin and size and begin + size > start:
-                yield Function(begin, begin + size, bool(extra and handlers), entry)
+            if entry + 8 + relative == offset and size and begin + size > start:
+                yield Function(begin, begin + size, bool(extra and handlers), header + entry)

@@ -61,10 +61,10 @@ def _x86_features(block: bytes, baseline: bool) -> set[str]:
 def _x86_classes() -> _Reader:
     from iced_x86 import Decoder
 
-    from isaproof_emu.traps.flow import CLASSES
+    from isaproof_emu.traps.opcodes import KINDS
 
     return lambda code, baseline: (
-        {CLASSES[baseline][i.code] for i in Decoder(64, code)} - {"", TZCNT}
+        {KINDS[baseline].classes[i.code] for i in Decoder(64, code)} - {"", TZCNT}
     )
 
 

@@ -11,7 +11,7 @@ from isaproof_emu.tracing.linux import MAP_SHARED, PAGE, PROT_EXEC, PROT_WRITE
 from isaproof_emu.tracing.memory import Memory
 from isaproof_emu.traps.image import CHUNK, CONTEXT, Image
 from isaproof_emu.traps.regions import Region, Regions
-from isaproof_emu.traps.sites import TRAP_BYTE, Findings, Grade
+from isaproof_emu.traps.sites import TRAP_BYTE, Findings, Grade, Scope
 
 _VEX_0F38 = rb"\xc4[\x02\x22\x42\x62\x82\xa2\xc2\xe2]"
 # By feature: another feature without which qemu does refuse them, and how they are encoded.
@@ -67,16 +67,17 @@ class LeakTraps:
         self._wanted = leaks.__contains__
         self._pattern = re.compile(b"|".join(leaks.values()), re.DOTALL)
         self._emit = emit
+        self.scope = Scope.serving(self._wanted)
 
     def _leaking(self, data: bytes, findings: Findings, shift: int) -> Iterator[tuple[int, int]]:
         """The index in `data` and the grade of each leak. An index is a site less `shift`."""
+        graded = {(name, int(Grade.CERTAIN)): found for name, found in findings.sure.items()}
         grades = {
-            at: int(Grade.CERTAIN)
-            for name in findings.sure
+            at: grade
+            for (name, grade), found in (*graded.items(), *findings.doubts.items())
             if self._wanted(name)
-            for at in findings.sure[name]
+            for at in found
         }
-        grades |= {at: grade for at, (name, grade) in findings.doubts.items() if self._wanted(name)}
         for at, grade in grades.items():
             if self._pattern.match(data[at - shift : at - shift + _OVERLAP].lstrip(_PREFIXES)):
                 yield at - shift, grade

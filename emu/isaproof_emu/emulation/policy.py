@@ -119,9 +119,8 @@ class QemuPolicy(Policy):
             )
             if region.prot & linux.PROT_EXEC and not asked["flags"] & linux.MAP_ANONYMOUS:
                 handle = f"/proc/{task.tid}/fd/{asked['fd']}"
-                region = replace(
-                    region, image=self._images.of(handle, os.readlink(handle)), key=handle
-                )
+                image = self._images.of(handle, os.readlink(handle), self._leaks.scope)
+                region = replace(region, image=image, key=handle)
             self._leaks.mapped(task.memory, emulator.plants, region, asked["flags"])
         elif name == "target_mprotect" and self._leaks:
             start = values["start"]

@@ -1,116 +1,109 @@
 """Follow x86 control flow through a stretch of bytes."""
 
+from bisect import bisect_left, bisect_right
 from dataclasses import dataclass, field
+from itertools import compress
 
 import iced_x86 as iced
-from iced_x86 import Code, FlowControl, Instruction, Mnemonic
+from iced_x86 import Instruction
 
-from isaproof_emu.decode.x86 import requirements
-from isaproof_emu.traps import sites
+from isaproof_emu.traps.opcodes import (
+    BRANCH,
+    CALL,
+    FLOWS,
+    INDIRECT,
+    JUMP,
+    JUNK,
+    LEAVES,
+    NEXT,
+    RETURN,
+    Kinds,
+)
+from isaproof_emu.traps.sites import LONGEST_INSTRUCTION
+from isaproof_emu.traps.sweep import Sweep
 
-# Valid, and next to unknown in 64-bit programs. Data soon decodes to one of these.
-_ODD = frozenset(
-    getattr(Mnemonic, name)
-    for name in """IN OUT INSB INSW INSD OUTSB OUTSW OUTSD CLI STI IRET IRETD IRETQ RETF INT1
-    ENTER XLATB LOOPE LOOPNE""".split()  # noqa: SIM905
-)
-_ODD_CODES = frozenset(
-    code
-    for name, code in vars(Code).items()
-    if "MOFFS" in name
-    or "SREG" in name
-    or ("_M16" in name[:8] and name.startswith(("CALL", "JMP")))
-)
-_SPECIAL = {
-    Mnemonic.CPUID: sites.CPUID,
-    Mnemonic.XGETBV: sites.XGETBV,
-    Mnemonic.LZCNT: sites.LZCNT,
-    Mnemonic.TZCNT: sites.TZCNT,
-}
-NEXT, BRANCH, JUMP, CALL, LEAVES, INDIRECT, RETURN, END, JUNK = range(9)
-_FLOWS = {
-    FlowControl.NEXT: NEXT,
-    FlowControl.CONDITIONAL_BRANCH: BRANCH,
-    FlowControl.XBEGIN_XABORT_XEND: NEXT,
-    FlowControl.UNCONDITIONAL_BRANCH: JUMP,
-    FlowControl.CALL: CALL,
-    FlowControl.INDIRECT_CALL: LEAVES,
-    FlowControl.INDIRECT_BRANCH: INDIRECT,
-    FlowControl.RETURN: RETURN,
-    FlowControl.INTERRUPT: END,
-    FlowControl.EXCEPTION: END,
-}
 UNKNOWN, START, INSIDE = range(3)
+_MARKS = [bytes([START] + [INSIDE] * (length - 1)) for length in range(16)]
+_IS_BRANCH = bytes(flow == BRANCH for flow in range(256))
+_SHORTEST_BLOCK = 4
 
 
-def _instruction(code: int) -> Instruction:
-    instruction = Instruction()
-    instruction.code = code  # type: ignore[assignment]
-    return instruction
-
-
-class _Flows(dict[int, int]):
-    def __missing__(self, code: int) -> int:
-        instruction = _instruction(code)
-        if code == Code.HLT:
-            flow = END
-        elif code == Code.SYSCALL:
-            flow = LEAVES
-        elif instruction.is_invalid or instruction.is_privileged or instruction.mnemonic in _ODD:
-            flow = JUNK
-        else:
-            flow = JUNK if code in _ODD_CODES else _FLOWS[instruction.flow_control]
-        self[code] = flow
-        return flow
-
-
-class Classes(dict[int, str]):
-    """The site class of each iced code, or "" for one that is of no interest."""
-
-    def __init__(self, *, baseline: bool) -> None:
-        self._baseline = baseline
-
-    def __missing__(self, code: int) -> str:
-        needed = requirements(code, baseline=self._baseline)
-        self[code] = _SPECIAL.get(_instruction(code).mnemonic) or "+".join(sorted(needed))
-        return self[code]
-
-
-FLOWS = _Flows()
-CLASSES = {baseline: Classes(baseline=baseline) for baseline in (False, True)}
-
-
-@dataclass
+@dataclass(slots=True)
 class Path:
     """The instructions that control can reach from one address."""
 
     instructions: dict[int, Instruction] = field(default_factory=dict)
+    sites: dict[int, str] = field(default_factory=dict)  # Class by address.
+    marks: dict[int, bytes | bytearray] = field(
+        default_factory=dict
+    )  # The state of its bytes, in pieces.
     clean: bool = True
     returns_at: list[int] = field(default_factory=list)  # The address after each `ret`.
     branches: bool = False
     jumps: bool = False
 
 
+class _Blocks(Sweep):
+    """A sweep from which a guess can take each run of instructions that fall through, at once."""
+
+    def __init__(self, data: bytes, start: int, table: Kinds) -> None:
+        super().__init__(data, start, table)
+        self._ends = self.kinds.translate(table.ends_block) + b"\1"
+        self._branches = self.kinds.translate(table.flows).translate(_IS_BRANCH)
+        self._names = [table.names[kind] for kind in self.kinds]
+        self._marks = marks = bytearray([INSIDE]) * (len(data) + 1)
+        for address in self.addresses:
+            marks[address - start] = START
+
+    def extend(self, path: Path, address: int, stretch: "Stretch", pending: list[int]) -> int:
+        """Add what runs from `address` up to a jump or claimed code, and give its end."""
+        addresses, found, base = self.addresses, path.instructions, stretch.base
+        first = bisect_right(addresses, address) - 1
+        last = self._ends.find(1, first)
+        if addresses[first] != address or last - first < _SHORTEST_BLOCK:
+            return address
+        claims = (
+            stretch.state.find(mark, address - base, addresses[last] - base)
+            for mark in (START, INSIDE)
+        )
+        if claimed := [at for at in claims if at >= 0]:
+            last = bisect_left(addresses, base + min(claimed), first, last)
+        if last > first and addresses[last - 1] in found:  # Then so is all from some point on.
+            last = bisect_left(addresses, True, first, last, key=found.__contains__)
+        starts, names, end = addresses[first:last], self._names[first:last], addresses[last]
+        if instructions := self.instructions[first:last]:
+            found.update(zip(starts, instructions, strict=True))
+            path.sites.update(zip(compress(starts, names), filter(None, names), strict=True))
+            path.marks[address] = self._marks[address - addresses[0] : end - addresses[0]]
+            if branches := list(compress(instructions, self._branches[first:last])):
+                pending += [item.near_branch_target for item in branches]
+                path.branches = True
+        return end
+
+
 class Stretch:
-    def __init__(self, data: bytes, base: int) -> None:
+    def __init__(self, data: bytes, base: int, table: Kinds) -> None:
         self.data = data
         self.base = base
         self.end = base + len(data)
+        self.table = table
         self.state = bytearray(len(data))
         self._decoder = iced.Decoder(64, data, ip=base)
+        self._blocks: _Blocks | None = None
 
     def decoder_at(self, address: int) -> iced.Decoder:
         self._decoder.position = address - self.base
         self._decoder.ip = address
         return self._decoder
 
-    def linear(self, start: int, end: int) -> list[Instruction]:
-        return list(iced.Decoder(64, self.data[start - self.base : end - self.base], ip=start))
+    def look_ahead(self, start: int, end: int) -> None:
+        """Decode these bytes of `data` in bulk, which only makes guesses there quicker."""
+        self._blocks = _Blocks(self.data[start:end], self.base + start, self.table)
 
     def claim(self, path: Path) -> None:
-        for address, instruction in path.instructions.items():
-            at, length = address - self.base, instruction.len
-            self.state[at : at + length] = bytes([START] + [INSIDE] * (length - 1))
+        for address, marks in path.marks.items():
+            at = address - self.base
+            self.state[at : at + len(marks)] = marks
 
     def follow(self, entry: int, *, proving: bool, give_up_below: int = 0) -> Path:
         """Walk from `entry` up to code that is already claimed.
@@ -120,24 +113,36 @@ class Stretch:
         """
         path = Path()
         found, base, state = path.instructions, self.base, self.state
-        pending = [entry]
+        blocks = None if proving else self._blocks
+        ahead = range(blocks.addresses[0], blocks.addresses[-1]) if blocks else range(0)
+        pending, classes, decoder, decoded_to = [entry], self.table.classes, self._decoder, -1
         while pending and (path.clean or len(found) >= give_up_below):
             address = pending.pop()
-            if not base <= address < self.end:
-                continue
-            for instruction in self.decoder_at(address):
-                address = instruction.ip
-                if address in found or state[address - base] == START:
+            while base <= address < self.end and address not in found:
+                if blocks and address in ahead:
+                    address = blocks.extend(path, address, self, pending)
+                if address in found or address == self.end or state[address - base] == START:
                     break
-                flow = FLOWS[instruction.code]
-                if flow == JUNK and instruction.is_invalid and self.end - address < 15:
+                instruction = (
+                    decoder if address == decoded_to else self.decoder_at(address)
+                ).decode()
+                code, length = instruction.code, len(instruction)
+                flow, decoded_to = FLOWS[code], address + length
+                if (
+                    flow == JUNK
+                    and instruction.is_invalid
+                    and self.end - address < LONGEST_INSTRUCTION
+                ):
                     break  # Cut off by the end of the stretch.
                 zeros = self.data.startswith(b"\0\0", address - base)
                 if flow == JUNK or zeros or (state[address - base] and not proving):
                     path.clean = False
                     if instruction.is_invalid or not proving:
                         break
-                found[address] = instruction
+                found[address], path.marks[address] = instruction, _MARKS[length]
+                if name := classes[code]:
+                    path.sites[address] = name
+                address += length
                 if flow in (NEXT, JUNK):
                     continue
                 if flow in (BRANCH, JUMP) or (flow == CALL and proving):
@@ -146,7 +151,7 @@ class Stretch:
                 if flow == BRANCH:
                     path.branches = True
                 elif flow == RETURN:
-                    path.returns_at.append(instruction.next_ip)
+                    path.returns_at.append(address)
                     break
                 elif proving or flow not in (CALL, LEAVES):
                     break

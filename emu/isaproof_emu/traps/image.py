@@ -7,23 +7,24 @@ import os
 import struct
 import zlib
 from array import array
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from isaproof_emu.cache import cache_root, digest
 from isaproof_emu.tracing.linux import page_ceiling, page_floor
-from isaproof_emu.traps.sites import Findings
+from isaproof_emu.traps.sites import LONGEST_INSTRUCTION, Findings, Scope
 
 if TYPE_CHECKING:
     from isaproof_emu.elf.module import Module
+    from isaproof_emu.traps.sweep import Body
 
 CHUNK = 1 << 14
 CONTEXT = 1024
 # A longer function is read as if it had no unwind data, so that a chunk's cost stays bounded.
 _LONGEST_FUNCTION = 1 << 18
 _RECORD = struct.Struct("<3I")  # Chunk, length, checksum.
-_Stored = tuple[dict[str, bytes], dict[int, tuple[str, int]]]
+_Stored = tuple[dict[str, bytes], dict[tuple[str, int], bytes]]
 
 
 @functools.cache
@@ -32,6 +33,10 @@ def _scanner_identity() -> str:
     sources = (
         "traps/scan.py",
         "traps/flow.py",
+        "traps/sieve.py",
+        "traps/sweep.py",
+        "traps/opcodes.py",
+        "traps/references.py",
         "traps/image.py",
         "decode/x86.py",
         "features.py",
@@ -41,14 +46,16 @@ def _scanner_identity() -> str:
 
 
 class Image:
-    """Offsets are the file's. With `baseline`, SSE and SSE2 instructions are sites too."""
+    """Offsets are the file's."""
 
-    def __init__(self, fd: int, path: str, identity: tuple[int, ...], *, baseline: bool) -> None:
+    def __init__(self, fd: int, path: str, identity: tuple[int, ...], scope: Scope) -> None:
         self.path = path
-        self.baseline = baseline
+        self.baseline = scope == Scope.BASELINE
+        self._scope = scope
         self._fd = fd
-        self._store = cache_root() / "scans" / digest(identity, baseline, _scanner_identity())
+        self._store = cache_root() / "scans" / digest(identity, int(scope), _scanner_identity())
         self._chunks: dict[int, _Stored] = {}
+        self._decoded: dict[int, Body] = {}  # By address. Kept if the next chunk needs them too.
         with contextlib.suppress(OSError):
             self._load(memoryview(self._store.read_bytes()))
 
@@ -91,33 +98,65 @@ class Image:
         sure, doubts = self._chunks[chunk]
         return Findings(
             {name: array("H", at).tolist() for name, at in sure.items() if wanted(name)},
-            {at: doubt for at, doubt in doubts.items() if wanted(doubt[0])},
+            {key: array("H", at).tolist() for key, at in doubts.items() if wanted(key[0])},
         )
 
-    def _scan(self, chunk: int) -> _Stored:
-        from isaproof_emu.traps.scan import scan
+    def _bodies(self, start: int, end: int, shift: int) -> Iterator["Body"]:
+        """The functions with unwind data that meet these addresses."""
+        from isaproof_emu.traps.opcodes import KINDS
+        from isaproof_emu.traps.sweep import Body
 
-        first = chunk * CHUNK
-        everything = range(first + CHUNK + CONTEXT), 0
-        span, shift = self.module.code_segment(first, first + CHUNK) if self.module else everything
-        span = span or everything[0]
+        functions = self.module.unwind.overlapping(start, end) if self.module else ()
+        for first, last, has_handlers, _ in functions:
+            if first not in self._decoded and last - first <= _LONGEST_FUNCTION and first >= shift:
+                data = self.read(first - shift, last - first)
+                if len(data) == last - first:
+                    self._decoded[first] = Body(data, first, KINDS[self.baseline], has_handlers)
+            if first in self._decoded:
+                yield self._decoded[first]
+
+    def _find(self, first: int, span: range, shift: int) -> Findings:
+        """The sites of the chunk at `first`, in a segment whose addresses are `shift` higher."""
+        from isaproof_emu.traps.scan import scan, sites_of
+        from isaproof_emu.traps.sieve import first_candidate
+
         wanted = range(first + shift, first + shift + CHUNK)
+        data, bodies, at = self.read(first, CHUNK + LONGEST_INSTRUCTION), [], 0
+        while (found := first_candidate(data, at, self._scope)) is not None and found < CHUNK:
+            body = next(self._bodies(wanted.start + found, wanted.start + found + 1, shift), None)
+            if body is None or not body.regular:
+                break
+            bodies.append(body)
+            at = body.addresses[-1] - wanted.start
+        else:
+            return Findings(sites_of(bodies, wanted), {})
         # Whole pages of a segment are executable, and nothing beyond them is.
         start = max(wanted.start - CONTEXT, page_floor(span.start) + shift, 0)
         end = min(wanted.stop + CONTEXT, page_ceiling(span.stop) + shift)
-        functions = [
-            function
-            for function in (self.module.unwind.overlapping(start, end) if self.module else ())
-            if function.end - function.start <= _LONGEST_FUNCTION and function.start >= shift
-        ]
-        start = min([start, *(function.start for function in functions)])
-        end = max([end, *(function.end for function in functions)])
+        bodies = list(self._bodies(start, end, shift))
+        start = min([start, *(body.addresses[0] for body in bodies)])
+        end = max([end, *(body.addresses[-1] for body in bodies)])
         data = self.read(start - shift, end - start)
-        functions = [function for function in functions if function.end <= start + len(data)]
-        sure, doubts = scan(data, start, wanted, functions=functions, baseline=self.baseline)
+        return scan(data, start, wanted, bodies=bodies, baseline=self.baseline)
+
+    def _scan(self, chunk: int) -> _Stored:
+        first = chunk * CHUNK
+        everything = range(first + CHUNK + CONTEXT), 0
+        span, shift = self.module.code_segment(first, first + CHUNK) if self.module else everything
+        sure, doubts = self._find(first, span or everything[0], shift)
+        base = first + shift
+        self._decoded = {
+            start: body
+            for start, body in self._decoded.items()
+            if start < base + CHUNK + CONTEXT and body.addresses[-1] > base + CHUNK - CONTEXT
+        }
+
+        def packed(addresses: list[int]) -> bytes:
+            return array("H", [at - base for at in addresses]).tobytes()
+
         return (
-            {n: array("H", [at - wanted.start for at in ats]).tobytes() for n, ats in sure.items()},
-            {at - wanted.start: doubt for at, doubt in doubts.items()},
+            {name: packed(addresses) for name, addresses in sure.items()},
+            {(name, int(grade)): packed(addresses) for (name, grade), addresses in doubts.items()},
         )
 
 
@@ -129,7 +168,7 @@ class Images:
     def __init__(self) -> None:
         self._known: dict[tuple[int, ...], Image] = {}
 
-    def of(self, handle: str, path: str, *, baseline: bool = False) -> Image | None:
+    def of(self, handle: str, path: str, scope: Scope) -> Image | None:
         """The image of the file that `handle` opens, or None if that is no ELF file."""
         try:
             stat = os.stat(handle)
@@ -146,5 +185,5 @@ class Images:
             return None
         if len(self._known) >= self._KEPT:
             del self._known[next(iter(self._known))]
-        self._known[identity] = image = Image(fd, path, identity, baseline=baseline)
+        self._known[identity] = image = Image(fd, path, identity, scope)
         return image

@@ -1,5 +1,7 @@
 """Which sites a job wants to stop at."""
 
+from collections.abc import Iterable
+
 from isaproof_emu.host import host_model
 from isaproof_emu.models import HOST
 from isaproof_emu.records import Job
@@ -38,8 +40,12 @@ class Interest:
             self._wanted[site_class] = self.is_vital(site_class) or (traced and usable)
         return self._wanted[site_class]
 
-    def patch(self, site_class: str, code: bytes) -> tuple[int, int]:
-        """Which byte of an instruction to overwrite, and with what."""
+    def patch(self, site_class: str, page: bytearray, offsets: Iterable[int]) -> None:
         if site_class in sites.COUNTS and self.lacking(site_class):
-            return max(code[:4].find(_REPEAT_PREFIX), 0), _IDLE_PREFIX
-        return 0, TRAP_BYTE
+            for at in offsets:
+                if (prefix := page.find(_REPEAT_PREFIX, at, at + 4)) >= 0:
+                    page[prefix] = _IDLE_PREFIX
+        else:
+            trap = TRAP_BYTE
+            for at in offsets:
+                page[at] = trap

@@ -15,6 +15,7 @@ from isaproof_emu.tracing.seccomp import Rule, any_of, equals, none_of
 from isaproof_emu.tracing.task import Syscall, Task
 from isaproof_emu.traps.image import Image, Images
 from isaproof_emu.traps.regions import Backing, Region
+from isaproof_emu.traps.sites import Scope
 from isaproof_emu.traps.space import Space, closed_prot
 
 _MADV_DONTNEED, _SHM_EXEC, _READ_IMPLIES_EXEC, _PROT_GROWSDOWN = 4, 0o100000, 0x400000, 1 << 24
@@ -42,8 +43,8 @@ def _stack_reach() -> int:
 
 
 class MappingCalls:
-    def __init__(self, job: Job) -> None:
-        self._job = job
+    def __init__(self, job: Job, scope: Scope) -> None:
+        self._job, self._scope = job, scope
         self._images = Images()
         self.handlers: dict[str, Callable[[Syscall, Space], None]] = {
             "mmap": self._mmap,
@@ -57,7 +58,9 @@ class MappingCalls:
         }
 
     def _image(self, handle: str, path: str) -> Image | None:
-        return self._images.of(handle, path, baseline=self._job.watches(path))
+        return self._images.of(
+            handle, path, Scope.BASELINE if self._job.watches(path) else self._scope
+        )
 
     def adopt(self, task: Task, space: Space) -> None:
         """Close what the kernel mapped for a new program."""

@@ -9,10 +9,9 @@ from isaproof_emu.tracing.linux import ABI, PAGE, PROT_EXEC, PROT_WRITE, WORD, R
 from isaproof_emu.tracing.task import Task
 from isaproof_emu.traps.image import CHUNK
 from isaproof_emu.traps.regions import Region
-from isaproof_emu.traps.sites import Grade
+from isaproof_emu.traps.sites import LONGEST_INSTRUCTION, Grade
 from isaproof_emu.traps.space import Page, Space, closed_prot, open_prot
 
-LONGEST_INSTRUCTION = 15
 # How many instructions of a page to watch one by one before deciding what its doubts are.
 _STEPS = {Grade.UNLIKELY: 300, Grade.POSSIBLE: 3000, Grade.LIKELY: 3000, Grade.CERTAIN: 0}
 _STEPS_FOR_A_TRACE = 100

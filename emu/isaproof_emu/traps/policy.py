@@ -23,6 +23,7 @@ from isaproof_emu.traps.masking import Mask
 from isaproof_emu.traps.paging import Paging
 from isaproof_emu.traps.regions import Region
 from isaproof_emu.traps.signal_state import SignalState
+from isaproof_emu.traps.sites import Scope
 from isaproof_emu.traps.space import Space
 
 _SYSCALL = b"\x0f\x05"
@@ -36,7 +37,7 @@ class TrapPolicy(DirectPolicy):
         super().__init__(job, emit)
         self._interest = Interest(job)
         self._mask = None if job.guest.model.name == HOST else Mask(job.guest.cpu)
-        self._mapping = mapping_calls.MappingCalls(job)
+        self._mapping = mapping_calls.MappingCalls(job, Scope.serving(self._interest.wants))
         self._paging = Paging(self._absorb, self._pause_others)
         self._spaces: dict[int, Space] = {}
         self._signals: dict[int, SignalState] = {}
@@ -164,7 +165,7 @@ class TrapPolicy(DirectPolicy):
 
     def _class_at(self, space: Space, address: int) -> str | None:
         page = space.pages.get(page_floor(address))
-        return page.planted.get(address) if page else None
+        return page.class_at(address % PAGE) if page else None
 
     def _absorb(self, task: Task, number: int) -> bool:
         """Deal with a fault that the real CPU would not have raised."""
@@ -201,22 +202,8 @@ class TrapPolicy(DirectPolicy):
         watched = [BASE_CODE] if region.image and region.image.baseline else []
         for feature in (*sorted(sites.features_of(name)), *watched):
             self._once(Executed(feature, module, symbol))
-        self._clear(task, space, region, pc, span, lambda other: other == name)
+        space.unplant(task, region, pc, span, lambda other: other == name)
         return True
-
-    def _clear(
-        self,
-        task: Task,
-        space: Space,
-        region: Region,
-        pc: int,
-        span: range,
-        chosen: Callable[[str], bool],
-    ) -> None:
-        start = page_floor(pc)
-        planted = space.pages[start].planted
-        done = [at for at, name in planted.items() if at == pc or (at in span and chosen(name))]
-        space.unplant(task, region, start, done)
 
     def _go_on(
         self, task: Task, space: Space, region: Region, registers: list[int], name: str
@@ -240,7 +227,7 @@ class TrapPolicy(DirectPolicy):
                 other not in (*_ANSWERED, *sites.COUNTS) and bool(lacking) and lacking <= runnable
             )
 
-        self._clear(task, space, region, pc, span, chosen)
+        space.unplant(task, region, pc, span, chosen)
         return True
 
     def _may_be_probing(self, task: Task) -> bool:

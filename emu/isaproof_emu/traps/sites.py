@@ -1,8 +1,10 @@
 """What a scan of x86 code finds. Apart from the scanner, so that cached results need no decoder."""
 
+from collections.abc import Callable
 from enum import IntEnum
 from typing import NamedTuple
 
+LONGEST_INSTRUCTION = 15
 TRAP_BYTE = 0x06  # `push es`, which is invalid in 64-bit mode.
 
 # A site's class is the features that its instruction needs, joined by "+", or one of these.
@@ -18,6 +20,18 @@ def features_of(site_class: str) -> frozenset[str]:
     return frozenset({XGETBV: "xsave", **COUNTS}.get(site_class, site_class).split("+"))
 
 
+class Scope(IntEnum):
+    """Which sites a scan of a file must find. The narrower, the quicker."""
+
+    USUAL = 0
+    OLDEST = 1  # Also lahf, sahf and fisttp, whose bytes turn up by chance in most functions.
+    BASELINE = 2  # Also SSE and SSE2.
+
+    @classmethod
+    def serving(cls, wanted: Callable[[str], bool]) -> "Scope":
+        return cls.OLDEST if wanted("lahf_lm") or wanted("pni") else cls.USUAL
+
+
 class Grade(IntEnum):
     """How much bytes that nothing proves to be code look like it."""
 
@@ -28,5 +42,7 @@ class Grade(IntEnum):
 
 
 class Findings(NamedTuple):
-    sure: dict[str, list[int]]  # Addresses by class.
-    doubts: dict[int, tuple[str, int]]  # Class and Grade by address.
+    """Sorted addresses."""
+
+    sure: dict[str, list[int]]  # By class.
+    doubts: dict[tuple[str, int], list[int]]  # By class and Grade.

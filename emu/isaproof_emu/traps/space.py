@@ -5,8 +5,10 @@ traps planted, and cannot be written, through this mapping or any other view in 
 """
 
 import copy
+from array import array
+from bisect import bisect_left
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from isaproof_emu.records import Event, Unchecked
@@ -25,25 +27,27 @@ _MADV_DONTNEED = 4
 _FEW_SITES = 400
 
 
-@dataclass
+@dataclass(slots=True)
 class Page:
     """A checked page that has sites, or whose code is generated."""
 
     original: bytes
-    planted: dict[int, str] = field(default_factory=dict)  # Class by address.
-    patched: dict[int, int] = field(default_factory=dict)  # Our byte by address.
+    # Offsets by class. A page can hold a thousand, so they are packed, and shared after a fork.
+    planted: dict[str, "array[int]"] = field(default_factory=dict)
     doubts: dict[int, tuple[str, int]] = field(default_factory=dict)  # It stays closed for these.
     proven: frozenset[int] = frozenset()
 
-    def content(self, start: int) -> bytearray:
+    def class_at(self, offset: int) -> str | None:
+        return next((name for name, offsets in self.planted.items() if offset in offsets), None)
+
+    def content(self, interest: Interest) -> bytearray:
         data = bytearray(self.original)
-        for address, byte in self.patched.items():
-            data[address - start] = byte
+        for name, offsets in self.planted.items():
+            interest.patch(name, data, offsets)
         return data
 
     def copy(self) -> "Page":
-        tables = dict(self.planted), dict(self.patched), dict(self.doubts)
-        return Page(self.original, *tables, self.proven)
+        return Page(self.original, dict(self.planted), dict(self.doubts), self.proven)
 
 
 def closed_prot(prot: int) -> int:
@@ -64,6 +68,11 @@ def _runs(pages: Iterable[int]) -> Iterator[tuple[int, int]]:
         end = page + PAGE
     if end:
         yield start, end
+
+
+def _in_page(found: Sequence[int], start: int) -> list[int]:
+    part = found[bisect_left(found, start) : bisect_left(found, start + PAGE)]
+    return [at - start for at in part]
 
 
 class Space:
@@ -103,9 +112,9 @@ class Space:
     def bring_up_to_date(self, task: Task, region: Region, start: int) -> None:
         """A fork copies our record of a page later than the kernel copies the page itself."""
         page = self.pages.get(start)
-        if page and self.memory.read(start, PAGE) != page.content(start):
+        if page and self.memory.read(start, PAGE) != page.content(self.interest):
             if region.image:
-                self._write(task, region, start, page.content(start))
+                self._write(task, region, start, page.content(self.interest))
             else:
                 self.close(task, region.part(start, start + PAGE))
 
@@ -118,9 +127,15 @@ class Space:
         data = bytearray(self.memory.read(address, size))
         for start in range(page_floor(address), address + len(data), PAGE):
             page = self.pages.get(start)
-            for at, byte in page.patched.items() if page else ():
-                if page and 0 <= at - address < len(data) and data[at - address] == byte:
-                    data[at - address] = page.original[at - start]
+            if page and page.planted:
+                low, high = max(address, start), min(address + len(data), start + PAGE)
+                ours, here = page.content(self.interest), slice(low - address, high - address)
+                there = slice(low - start, high - start)
+                if data[here] == ours[there]:
+                    data[here] = page.original[there]
+                else:
+                    rows = zip(data[here], ours[there], page.original[there], strict=False)
+                    data[here] = bytes(was if now == put else now for now, put, was in rows)
         return bytes(data)
 
     def unchecked(self, region: Region, address: int, reason: str) -> None:
@@ -182,7 +197,7 @@ class Space:
         wants = self.interest.wants
         findings = Findings(
             {name: found for name, found in sure.items() if wants(name)},
-            {at: doubt for at, doubt in doubts.items() if wants(doubt[0])},
+            {doubt: found for doubt, found in doubts.items() if wants(doubt[0])},
         )
         self.pages[page] = Page(data[page - start :][:PAGE])
         self._record(task, region, findings, 0, {page})
@@ -190,16 +205,13 @@ class Space:
     def _record(
         self, task: Task, region: Region, findings: Findings, base: int, fresh: set[int]
     ) -> None:
-        by_page: dict[int, dict[int, str]] = {}
-        for name, offsets in findings.sure.items():
-            for offset in offsets:
-                by_page.setdefault(base + offset & -PAGE, {}).setdefault(base + offset, name)
-        for offset, (name, grade) in findings.doubts.items():
-            start = page_floor(base + offset)
-            if start in fresh and (grade > Grade.UNLIKELY or self.interest.is_vital(name)):
-                self._page(start).doubts[base + offset] = name, grade
-        for start in fresh.intersection(by_page):
-            self.plant(task, region, start, by_page[start])
+        for start in fresh:
+            for doubt, found in findings.doubts.items():
+                if doubt[1] > Grade.UNLIKELY or self.interest.is_vital(doubt[0]):
+                    for offset in _in_page(found, start - base):
+                        self._page(start).doubts[start + offset] = doubt
+            here = {name: _in_page(found, start - base) for name, found in findings.sure.items()}
+            self._plant(task, region, start, here)
 
     def _page(self, start: int) -> Page:
         if start not in self.pages:
@@ -207,20 +219,35 @@ class Space:
         return self.pages[start]
 
     def plant(self, task: Task, region: Region, start: int, found: dict[int, str]) -> None:
-        page = self._page(start)
+        by_class: dict[str, list[int]] = {}
         for address, name in found.items():
-            index, byte = self.interest.patch(name, page.original[address - start :][:4])
-            page.planted[address] = name
-            page.patched[address + index] = byte
-        if found:
-            self._write(task, region, start, page.content(start))
+            by_class.setdefault(name, []).append(address - start)
+        self._plant(task, region, start, by_class)
 
-    def unplant(self, task: Task, region: Region, start: int, addresses: Iterable[int]) -> None:
+    def _plant(self, task: Task, region: Region, start: int, found: dict[str, list[int]]) -> None:
+        if any(found.values()):
+            page = self._page(start)
+            for name, offsets in found.items():
+                if offsets:
+                    page.planted[name] = page.planted.get(name, array("H")) + array("H", offsets)
+            if entries := page.planted.pop(sites.FUNCTION, None):  # Any other class says more.
+                taken = set().union(*page.planted.values())
+                page.planted[sites.FUNCTION] = array("H", set(entries) - taken)
+            self._write(task, region, start, page.content(self.interest))
+
+    def unplant(
+        self, task: Task, region: Region, pc: int, span: range, chosen: Callable[[str], bool]
+    ) -> None:
+        """Take out the trap at `pc`, and those of chosen classes in the page that `span` holds."""
+        start = page_floor(pc)
         page = self.pages[start]
-        for address in addresses:
-            del page.planted[address]
-            page.patched.pop(address, None)
-        self._write(task, region, start, page.content(start))
+        for name, offsets in list(page.planted.items()):
+            gone = span if chosen(name) else ()
+            left = [at for at in offsets if start + at != pc and start + at not in gone]
+            page.planted[name] = array("H", left)
+            if not left:
+                del page.planted[name]
+        self._write(task, region, start, page.content(self.interest))
 
     def _write(self, task: Task, region: Region, start: int, data: bytes | bytearray) -> None:
         self._changes += 1
@@ -238,7 +265,7 @@ class Space:
 
     def has_shared_traps(self, start: int, end: int) -> bool:
         shared = (region for region in self.regions.within(start, end) if region.shared)
-        return any(self.pages[page].patched for part in shared for page in self._checked(part))
+        return any(self.pages[page].planted for part in shared for page in self._checked(part))
 
     def _checked(self, region: Region) -> list[int]:
         span = range(region.start, region.end, PAGE)
@@ -289,9 +316,9 @@ class Space:
         self.protect(task, region.start, region.end, prot & ~PROT_WRITE)
         self.open.difference_update(checked)
         for start in checked:
-            if self.pages[start].patched and region.backing:
+            if self.pages[start].planted and region.backing:
                 task.inject(self.site, "madvise", start, PAGE, _MADV_DONTNEED)
-            elif self.pages[start].patched:
+            elif self.pages[start].planted:
                 self._write(task, region, start, self.original(start, PAGE))
         self.forget(region)
         self.protect(task, region.start, region.end, prot)
