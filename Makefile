@@ -6,13 +6,16 @@ CXX_FILES = $(shell git ls-files '*.c' '*.cpp' '*.h')
 # Without bytecode, every guest compiles its tests anew under the emulator.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: matrix test lint format sanitize kernels
+.PHONY: matrix test test-long lint format sanitize kernels
 
 matrix: $(READY)
 	$(BIN)/isaproof matrix
 
 test: kernels
 	$(BIN)/pytest -n auto --dist loadgroup $(PYTEST_ARGS)
+
+test-long: kernels
+	$(BIN)/pytest -m long $(PYTEST_ARGS)
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -3,7 +3,9 @@
 import contextlib
 import functools
 import hashlib
+import json
 import os
+import re
 import shutil
 import sys
 import time
@@ -12,7 +14,11 @@ from pathlib import Path
 
 from isaproof_emu.errors import IsaproofError
 
+UNUSED_DAYS = 30
+_NO_ROOM = 1 << 20
 _COMPLETE = ".complete"
+_DIGEST = re.compile(r"[0-9a-f]{20}")
+_GROWING = ("env", "wheel", "source", "work", "scans")  # Each edit of a project adds to these.
 
 
 def cache_root() -> Path:
@@ -25,6 +31,16 @@ def _default_root() -> Path:
     import platformdirs
 
     return platformdirs.user_cache_path("isaproof")
+
+
+def full_disks() -> str:
+    """What to say if the cache or the temporary folder has no room, and otherwise nothing."""
+    places = {"ISAPROOF_CACHE_DIR": str(cache_root()), "TMPDIR": os.environ.get("TMPDIR", "/tmp")}
+    return "".join(
+        f"\nThe disk of {folder} is full. Make room, or name another folder in {variable}."
+        for variable, folder in places.items()
+        if os.path.isdir(folder) and shutil.disk_usage(folder).free < _NO_ROOM
+    )
 
 
 def digest(*parts: object) -> str:
@@ -63,37 +79,49 @@ def locked(folder: Path) -> Iterator[None]:
         with status(f"waiting for another run that is making {folder.name}"):
             lock.acquire()
     try:
+        _mark_used(folder)
         yield
     finally:
         lock.release()
 
 
-def _contents(folder: Path, vital: str) -> str:
-    files = sorted(folder.glob(vital)) if vital else []
-    return digest([(str(file), file.stat().st_size) for file in files if file.exists()])
+def _sizes(folder: Path) -> dict[str, int]:
+    """Bytecode is left out, since Python writes it anew as it sees fit."""
+    sizes = {}
+    for parent, folders, files in os.walk(folder):
+        folders[:] = [name for name in folders if name != "__pycache__"]
+        for path in (Path(parent, name) for name in files):
+            sizes[str(path.relative_to(folder))] = path.lstat().st_size
+    return sizes
 
 
-def is_cached(kind: str, key: str, vital: str = "") -> bool:
+def is_cached(kind: str, key: str) -> bool:
+    """Whether the entry was finished, and each of its files is still there at its size."""
     folder = cache_root() / kind / key
     try:
-        return (folder / _COMPLETE).read_bytes().decode("latin-1") == _contents(folder, vital)
-    except OSError:
+        record = (folder / _COMPLETE).read_text(encoding="ascii")
+        # The first release recorded a digest, not the files.
+        sizes = {} if _DIGEST.fullmatch(record) else json.loads(record)
+        start = f"{folder}{os.sep}"
+        return all(os.lstat(start + name).st_size == size for name, size in sizes.items())
+    except (OSError, ValueError, AttributeError):
         return False
 
 
-def cached(kind: str, key: str, build: Callable[[Path], None], doing: str, vital: str = "") -> Path:
+def cached(kind: str, key: str, build: Callable[[Path], None], doing: str) -> Path:
     """The folder that `build` fills, made now unless it is there and whole.
 
-    It is built in place, since environments hold their own path. The files that match the glob
-    `vital` are checked by size on every use, and the entry is remade if they have changed.
+    It is built in place, since environments hold their own path.
     """
     folder = cache_root() / kind / key
-    if is_cached(kind, key, vital):
+    _mark_used(folder)
+    if is_cached(kind, key):
         return folder
     try:
         with locked(folder):
-            if not is_cached(kind, key, vital):
-                _rebuild(folder, build, doing, vital)
+            if not is_cached(kind, key):
+                _remove_unused()
+                _rebuild(folder, build, doing)
     except OSError as error:
         raise IsaproofError(
             f"{doing} failed: {error}. Make room in {cache_root()}, or name another folder in "
@@ -102,14 +130,35 @@ def cached(kind: str, key: str, build: Callable[[Path], None], doing: str, vital
     return folder
 
 
-def _rebuild(folder: Path, build: Callable[[Path], None], doing: str, vital: str) -> None:
-    (folder / _COMPLETE).unlink(missing_ok=True)
-    shutil.rmtree(folder, ignore_errors=True)
+def _rebuild(folder: Path, build: Callable[[Path], None], doing: str) -> None:
+    _remove(folder)
     folder.mkdir()
     try:
         with status(doing):
             build(folder)
-        (folder / _COMPLETE).write_text(_contents(folder, vital))
+        (folder / _COMPLETE).write_text(json.dumps(_sizes(folder)), encoding="ascii")
     except BaseException:
-        shutil.rmtree(folder, ignore_errors=True)
+        _remove(folder)
         raise
+
+
+def _mark_used(folder: Path) -> None:
+    with contextlib.suppress(OSError):  # It is absent, or the cache is read-only.
+        os.utime(folder)
+
+
+def _remove(entry: Path) -> None:
+    if entry.is_dir():
+        (entry / _COMPLETE).unlink(missing_ok=True)
+        shutil.rmtree(entry, ignore_errors=True)
+    else:
+        entry.unlink(missing_ok=True)
+
+
+def _remove_unused() -> None:
+    oldest = time.time() - UNUSED_DAYS * 86400
+    for entry in (path for kind in _GROWING for path in cache_root().glob(f"{kind}/*")):
+        with contextlib.suppress(OSError):  # Another run is at it too.
+            # By name too, for the cache may have been pointed at a folder with other things in it.
+            if _DIGEST.fullmatch(entry.stem) and entry.stat().st_mtime < oldest:
+                _remove(entry)

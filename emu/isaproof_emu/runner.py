@@ -85,19 +85,24 @@ def _main(folder: Path, arguments: Sequence[str]) -> int:
         die_with_parent(signal.SIGKILL)
     job: Job = pickle.loads((folder / "job").read_bytes())
     job = replace(job, command=(*job.command, *arguments))
-    with (folder / "events").open("ab", buffering=0) as log:
+    # Buffered, because a raw write to a full disk is cut short without an error.
+    log = (folder / "events").open("ab")
 
-        def emit(event: Event) -> None:
-            log.write(pickle.dumps(event))
-
+    def emit(event: Event) -> None:
         try:
-            return backend_named(job.guest.backend).run(job, emit)
-        except IsaproofError as error:
-            emit(BackendFailure(str(error)))
-            return error.exit_status
-        except Exception as error:  # Otherwise our own exit status would pass for the command's.
-            emit(BackendFailure(f"isaproof itself failed: {error!r}"))
-            raise
+            log.write(pickle.dumps(event))
+            log.flush()
+        except OSError:  # A fault must not go unheard. The guest dies with us.
+            os._exit(IsaproofError.exit_status)
+
+    try:
+        return backend_named(job.guest.backend).run(job, emit)
+    except IsaproofError as error:
+        emit(BackendFailure(str(error)))
+        return error.exit_status
+    except Exception as error:  # Otherwise our own exit status would pass for the command's.
+        emit(BackendFailure(f"isaproof itself failed: {error!r}"))
+        raise
 
 
 if __name__ == "__main__":

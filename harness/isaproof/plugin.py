@@ -34,6 +34,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         "model": ("LIST", "run the tests on these CPUs, or on all of matrix.yaml with 'matrix'"),
         "backend": ("B", "auto (the default), native, qemu, sde or docker"),
         "python": ("X.Y", "the guest's Python version"),
+        "cmake": ("DIR", "build this CMake project for each CPU, and run its CTest tests"),
     }
     for name, (metavar, text) in texts.items():
         action = _Join if name == "model" else "store"

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from isaproof_emu.backends import AUTO
 from isaproof_emu.models import CpuModel
@@ -15,6 +16,7 @@ class Target:
     backend: str = AUTO
     with_: tuple[str, ...] = ()  # Paths in it are absolute.
     python: str | None = None
+    cmake: Path | None = None  # The project whose CTest tests are run.
     trace: bool = False
     watch: tuple[str, ...] = ()  # See Job.watch.
     pytest_args: tuple[str, ...] = ()

@@ -2,10 +2,11 @@ import os
 import signal
 import subprocess
 import sys
+import time
 
 import pytest
 
-from isaproof_emu.cache import cached
+from isaproof_emu.cache import UNUSED_DAYS, cached, digest
 from isaproof_emu.errors import IsaproofError
 from isaproof_emu.provision.sources import fingerprints
 
@@ -45,10 +46,29 @@ def test_a_killed_build_is_made_again():
 
 def test_a_damaged_entry_is_made_again():
     def fetch():
-        return cached("part", "key", lambda f: (f / "tool").write_text("whole"), "making", "tool")
+        return cached("part", "key", lambda f: (f / "tool").write_text("whole"), "making")
 
     (fetch() / "tool").write_text("")
     assert (fetch() / "tool").read_text() == "whole"
+
+
+def test_an_entry_of_the_first_release_is_kept():
+    folder = cached("part", "key", lambda _: None, "making")
+    (folder / ".complete").write_text(digest([]))
+    assert cached("part", "key", pytest.fail, "making") == folder
+
+
+def test_only_our_own_entries_that_have_long_been_unused_are_removed():
+    def entry(key):
+        return cached("env", key, lambda _: None, "making")
+
+    unused, used, foreign = entry(digest(1)), entry(digest(2)), entry("notes")
+    long_ago = time.time() - (UNUSED_DAYS + 1) * 86400
+    for folder in (unused, used, foreign):
+        os.utime(folder, (long_ago, long_ago))
+    entry(digest(2))
+    entry(digest(3))
+    assert [folder.exists() for folder in (unused, used, foreign)] == [False, True, True]
 
 
 def test_a_full_disk_is_a_message_and_leaves_nothing(tmp_path):

@@ -78,7 +78,7 @@ def client():
         patch.setenv("ISAPROOF_DOCKER_BASE", BASE)
         client = docker.DockerClient(host, timeout=600)
         if not client.images.list(BASE):
-            base = cached("tests", "docker-base", make_base, "making a Debian base", "*.tar")
+            base = cached("tests", "docker-base", make_base, "making a Debian base")
             client.api.import_image_from_file(str(base / "base.tar"), *BASE.split(":"))
         tag = ensure_image(client)
         for image in client.images.list("isaproof"):

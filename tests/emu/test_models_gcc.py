@@ -65,7 +65,7 @@ def gcc(arch):
         version = 14 if arch == X86 else 15
         conda.install(folder, [f"gcc_impl_{conda.SUBDIRS[arch]}={version}"], host_arch())
 
-    return cached("tests", f"gcc-{arch}", build, f"fetching GCC for {arch}", name) / name
+    return cached("tests", f"gcc-{arch}", build, f"fetching GCC for {arch}") / name
 
 
 def macros(arch, option):

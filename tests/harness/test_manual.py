@@ -1,68 +1,135 @@
 """The manual's commands work, and the output that it shows is real."""
 
+import os
 import re
-import shlex
+import shutil
+import subprocess
+import sys
 from pathlib import Path
 
-import click
 import pytest
 
-from isaproof.cli import main
+from isaproof_emu.features import X86
+from isaproof_emu.host import host_arch
 
+pytestmark = pytest.mark.skipif(host_arch() != X86, reason="the manual's examples are x86's")
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "kernels/README.md", *sorted(ROOT.glob("docs/*.md"))]
+# These would run this test again. They are what CI itself runs.
+RUN_BY_CI = re.compile(r"make (\w+)\s*(#.*)?\n?")
+# These take minutes: they build the kernels, fetch torch or a model, or repeat another test.
+LONG = re.compile(r"kernels|isaproof bisect|Raspberry")
+VOLATILE = re.compile(
+    r"qemu [\d.]+|\(native\)|cpython-\d+|.*(installed by|called from|isaproof:|<module>).*"
+    r"|^\.\.\.$|^\[models.*|^  [^ ]+(  [^ ]+)*$|^Not run:.*",
+    re.MULTILINE,
+)
+LIBRARY = """
+import ctypes, pathlib
+def active_tier():
+    native = ctypes.CDLL(str(pathlib.Path(__file__).with_name("_native.so")))
+    usable = {"avx2", "fma"} <= set(open("/proc/cpuinfo").read().split())
+    (native.dot_avx2 if usable else native.dot_scalar)(bytes(32), bytes(32), 8)
+    return "avx2" if usable else "scalar"
+"""
 
 
 def blocks(page, *kinds):
     found = re.findall(r"^```(\w*)\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
-    return [text.replace("\\\n", " ") for kind, text in found if kind in kinds]
+    return [text for kind, text in found if kind in kinds]
 
 
-def commands(program):
-    lines = [line for page in PAGES for text in blocks(page, "sh") for line in text.splitlines()]
-    for page in PAGES:
-        shown = (line for text in blocks(page, "console") for line in text.splitlines())
-        lines += [line[2:] for line in shown if line.startswith("$ ")]
-    calls = (shlex.split(line, comments=True) for line in lines if line.startswith(program + " "))
-    return [pytest.param(words[1:], id=" ".join(words)[:60]) for words in calls]
+def case(page, commands, *more):
+    marks = [pytest.mark.downloads, *([pytest.mark.long] if LONG.search(commands) else [])]
+    return pytest.param(page, commands, *more, marks=marks, id=f"{page.stem}: {commands[:40]}")
 
 
-@pytest.mark.parametrize("words", commands("isaproof"))
-def test_every_isaproof_command_parses(words, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    (tmp_path / "results").mkdir()
-    (tmp_path / "issue.txt").touch()
-    command = main.get_command(click.Context(main), words[0])
-    assert command.make_context(words[0], words[1:]).args == []
+SCRIPTS = [
+    case(page, text)
+    for page in PAGES
+    for text in blocks(page, "sh")
+    if not all(map(RUN_BY_CI.fullmatch, text.splitlines()))
+]
+TRANSCRIPTS = [
+    case(page, *found)
+    for page in PAGES
+    for text in blocks(page, "console")
+    for found in re.findall(r"^\$ (.*)\n((?:[^$].*\n)*)", text, re.MULTILINE)
+]
 
 
-@pytest.mark.parametrize("words", commands("make"))
-def test_every_make_target_exists(words):
-    assert f"\n{words[0]}:" in (ROOT / "Makefile").read_text()
+def shell(script, folder, programs=None):
+    """Run as a reader would, with an environment's programs on PATH."""
+    env = {name: value for name, value in os.environ.items() if not name.startswith("PYTEST_")}
+    env["PATH"] = os.pathsep.join([programs or os.path.dirname(sys.executable), env["PATH"]])
+    command = ["bash", "-ec", f"exec 2>&1\n{script}"]
+    return subprocess.run(command, cwd=folder, env=env, capture_output=True, text=True)
 
 
-@pytest.mark.downloads
-@pytest.mark.parametrize("page", ["README.md", "docs/reproducing.md"])
-def test_transcripts_are_real(page, isaproof, need, tmp_path):
-    page = ROOT / page
-    pattern = r"^\$ isaproof ((?:run|repro) .*)\n((?:[^$].*\n)*)"
-    transcripts = re.findall(pattern, "".join(blocks(page, "console")), re.MULTILINE)
-    assert transcripts
+@pytest.fixture
+def project(tmp_path, need, build):
+    """A reader's project, made of the manual's own examples."""
     need("sandybridge", "native")
-    reports = [text for text in blocks(page, "") if "Flags:" in text]
-    (tmp_path / "issue.txt").write_text("".join(reports[:1]))
-    for call, shown in transcripts:
-        printed = isaproof(*shlex.split(call), cwd=tmp_path).stderr
-        stable = r"qemu [\d.]+|.*(installed by|called from|isaproof:|<module>).*"
-        lines = re.sub(stable, "", printed).splitlines()
-        assert set(re.sub(stable, "", shown).splitlines()) <= {"", *lines}
+    need("zen3")
+    testing, matrix = ROOT / "docs/testing.md", ROOT / "docs/matrix.md"
+    files = {
+        "mylib.py": LIBRARY,
+        "test_example.py": blocks(testing, "python")[0],
+        "test_norm.py": "import mylib\n" + blocks(matrix, "python")[0],
+        "matrix.yaml": blocks(matrix, "yaml")[0],
+        "issue.txt": next(t for t in blocks(ROOT / "docs/reproducing.md", "") if "Flags:" in t),
+        "CMakeLists.txt": "cmake_minimum_required(VERSION 3.20)\nproject(plain C)\n"
+        "enable_testing()\nadd_executable(check check.c)\nadd_test(NAME check COMMAND check)",
+        "check.c": "int main(void) { return 0; }",
+    }
+    for name, text in files.items():
+        (tmp_path / name).write_text(text)
+    shutil.copy(build("silent_fallback.c", flags=["-shared", "-fPIC"]), tmp_path / "_native.so")
+    return tmp_path
 
 
-def test_the_quick_start_runs(isaproof, run_pytest, need, tmp_path):
-    need("haswell")
-    (testing,) = [page for page in PAGES if page.name == "testing.md"]
-    (example,) = blocks(testing, "python")
-    (tmp_path / "test_example.py").write_text(example)
-    assert "2 passed" in run_pytest("--cpu-model=haswell", cwd=tmp_path).stdout
-    (call,) = [text for text in blocks(testing, "sh") if text.startswith("isaproof run")]
-    assert isaproof(*shlex.split(call)[1:], cwd=tmp_path).stdout == "42\n"
+@pytest.fixture(scope="module")
+def clone(tmp_path_factory):
+    """A clone with an environment that the kernels' pages may install into."""
+    folder = tmp_path_factory.mktemp("clone")
+    subprocess.run(["git", "clone", "--quiet", ROOT, folder], check=True)
+    subprocess.run(["make", ".venv/ready"], cwd=folder, check=True)
+    return folder
+
+
+@pytest.mark.parametrize(("page", "script"), SCRIPTS)
+def test_commands_succeed(page, script, request):
+    if "kernels" in script:
+        folder = request.getfixturevalue("clone")
+        done = shell(script, folder, str(folder / ".venv/bin"))
+    else:
+        from isaproof_emu.provision.building import cmake_folders
+
+        programs = os.pathsep.join([os.path.dirname(sys.executable), str(cmake_folders()[0])])
+        done = shell(script, request.getfixturevalue("project"), programs)
+    assert done.returncode == 0, done.stdout[-5000:]
+
+
+@pytest.mark.parametrize(("page", "command", "shown"), TRANSCRIPTS)
+def test_transcripts_are_real(page, command, shown, project):
+    printed = shell(command, project).stdout
+    lines = set(VOLATILE.sub("", shown).splitlines()) - {""}
+    assert lines
+    assert lines <= set(VOLATILE.sub("", printed).splitlines()), printed
+
+
+def test_ci_runs_the_make_targets_that_are_shown():
+    lines = (line for page in PAGES for text in blocks(page, "sh") for line in text.splitlines())
+    shown = {found[1] for found in map(RUN_BY_CI.fullmatch, lines) if found}
+    run = re.search(r"for target in (.*); do", (ROOT / ".ci/run").read_text())[1].split()
+    assert shown == set(run)
+
+
+@pytest.mark.parametrize(
+    "page",
+    [page for page in PAGES if "import isaproof_kernels" in page.read_text()],
+    ids=lambda page: str(page.relative_to(ROOT)),
+)
+def test_python_examples_run(page):
+    pytest.importorskip("isaproof_kernels")
+    subprocess.run([sys.executable, "-P", "-c", "".join(blocks(page, "python"))], check=True)

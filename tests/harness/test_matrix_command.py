@@ -116,6 +116,15 @@ def test_a_fault_is_diagnosed_in_every_report(matrix, dot, need, tmp_path):
         assert "needs fma" in report
 
 
+def test_the_advice_to_reproduce_keeps_an_entrys_settings(matrix, dot, need):
+    need("sandybridge")
+    dot(kernel="dot_avx2")
+    entries = ["{name: one, model: snb, env: {A: b c}}", "{name: two, model: snb, pytest_args: -x}"]
+    done, _ = matrix(entries)
+    assert "env 'A=b c' pytest --cpu-model=sandybridge test_it.py::test_dot" in done.stdout
+    assert "isaproof matrix --only two" in done.stdout
+
+
 def test_settings_reach_the_tests_and_shards_cover_them(matrix, need, tmp_path):
     need(MODEL)
     tests = """

@@ -82,6 +82,13 @@ def test_an_entry_without_tests_fails():
     assert entry(replace(shard(1, FAST), cases=()), count=1).problems == ["No test ran."]
 
 
+def test_an_entry_whose_tests_all_skip_fails():
+    skipped = (CaseResult("test_a.py", "skipped", message="could not import 'mylib'"),)
+    [problem] = entry(replace(shard(1, FAST), cases=skipped), count=1).problems
+    assert problem == "No test ran.\nAll were skipped, the first for: could not import 'mylib'"
+    assert not entry(replace(shard(1, FAST), cases=skipped), shard(2, FAST)).problems
+
+
 @pytest.mark.parametrize("order", [1, -1])
 def test_of_two_results_for_a_shard_a_failure_counts(order):
     passed, absent = entry(shard(1, FAST), count=1), entry(ShardResult(1, not_run="no"), count=1)

@@ -11,13 +11,25 @@ from pathlib import Path
 
 import pytest
 
+from isaproof_emu.host import host_arch
+from isaproof_emu.provision import conda
+
 pytestmark = [pytest.mark.downloads, pytest.mark.slow]
 ROOT = Path(__file__).parents[2]
 NOBODY = 65534
+NETWORK_SETTINGS = ("DOCKER_HOST", "SSL_CERT_", "PIP_INDEX_URL", "ISAPROOF_CONDA_CHANNEL")
+SOURCES = ("wheel", "sdist", "git")
 TESTS = """
-import ctypes
-def test_fine(cpu_model): assert cpu_model.name != "host"
+import ctypes, warnings
+def test_fine():
+    assert " avx" not in open("/proc/cpuinfo").read()
+    warnings.warn("heard")
 def test_crash(): ctypes.CDLL("./libcrash.so").crash()
+"""
+KERNELS = """
+import numpy as np, isaproof_kernels as ik
+print(ik.rms_norm(np.full((2, 64), 4, np.float32), eps=0).max())
+print(ik.matmul(np.full((8, 1024), 2, np.uint8), ik.pack(np.full((1024, 8), 3, np.int8))).min())
 """
 
 
@@ -34,53 +46,81 @@ def folder():
 
 
 @pytest.fixture(scope="module")
-def newest_python(folder):
-    from isaproof_emu.host import host_arch
-    from isaproof_emu.provision import conda
+def python(folder):
+    """Gives conda-forge's, which another user can run wherever ours is."""
 
-    conda.install(folder / "python", ["python"], host_arch())
-    return folder / "python/bin/python"
+    def fetch(version):
+        if not (prefix := folder / f"python {version}").exists():
+            conda.install(
+                prefix, ["python" if version == "newest" else "python 3.11.*"], host_arch()
+            )
+        return prefix / "bin/python"
+
+    return fetch
 
 
-@pytest.mark.xdist_group("packaging")
-@pytest.mark.parametrize("source", ["wheel", "sdist", "git"])
-def test_the_harness_does_its_main_job(folder, newest_python, need, build, source):
-    need("nehalem", "native")
+def install(project, source, python, place):
+    """Install a distribution into a new environment. Gives a way to run commands there."""
     if source == "git":
         if not (ROOT / ".git").exists():
             pytest.skip("this is no git checkout")
-        requirement = f"git+{ROOT.as_uri()}"
+        part = "" if project == ROOT else f"#subdirectory={project.name}"
+        requirement = f"git+{ROOT.as_uri()}{part}"
     else:
-        uv("build", f"--{source}", "--out-dir", folder / source, ROOT)
-        (requirement,) = (folder / source).glob("isaproof-*")
-    venv, project, home = (folder / f"{source} {part}" for part in ("venv", "project", "home"))
-    uv("venv", "--python", newest_python, venv)
-    uv("pip", "install", "--compile-bytecode", "--python", venv / "bin/python", requirement)
-    assert not list(venv.rglob("isaproof_kernels*"))
-
-    project.mkdir()
-    home.mkdir()
-    home.chmod(0o777)
-    (project / "test_it.py").write_text(TESTS)
-    library = build('void crash(void) { __asm__("vzeroupper"); }', flags=["-shared"])
-    shutil.copy(library, project / "libcrash.so")
-    project.chmod(0o555)
+        uv("build", f"--{source}", "--python", python, "--out-dir", place / "dist", project)
+        (requirement,) = (place / "dist").glob("isaproof*")
+    uv("venv", "--python", python, place / "venv")
+    uv("pip", "install", "--compile-bytecode", "--python", place / "venv/bin/python", requirement)
+    for name, mode in (("home", 0o777), ("project", 0o755)):
+        (place / name).mkdir()
+        (place / name).chmod(mode)
     other_user = {"user": NOBODY, "group": NOBODY, "extra_groups": []} if os.getuid() == 0 else {}
+    env = {"HOME": str(place / "home"), "PATH": f"{place}/venv/bin:{os.defpath}"}
+    env |= {k: v for k, v in os.environ.items() if k.startswith(NETWORK_SETTINGS)}
 
     def run(*command):
-        env = {"HOME": str(home), "PATH": f"{venv}/bin:{os.defpath}"}
-        env["DOCKER_HOST"] = os.environ["DOCKER_HOST"]
         return subprocess.run(
-            command, cwd=project, env=env, capture_output=True, text=True, **other_user
+            command, cwd=place / "project", env=env, capture_output=True, text=True, **other_user
         )
 
-    process = run("pytest", "--cpu-model=nehalem")
+    return run
+
+
+def every_way(*quick):
+    ways = ((source, version) for source in SOURCES for version in ("3.11", "newest"))
+    cases = [pytest.param(*way, marks=[] if way in quick else [pytest.mark.long]) for way in ways]
+    return pytest.mark.parametrize(("source", "version"), cases)
+
+
+@pytest.mark.xdist_group("packaging")
+@every_way(("wheel", "newest"), ("sdist", "newest"), ("git", "newest"))
+def test_the_harness_does_its_main_job(folder, python, need, build, source, version):
+    need("nehalem", "native")
+    place = folder / f"harness {source} {version}"
+    run = install(ROOT, source, python(version), place)
+    assert not list(place.rglob("isaproof_kernels*"))
+    (place / "project/test_it.py").write_text(TESTS)
+    library = build('void crash(void) { __asm__("vzeroupper"); }', flags=["-shared"])
+    shutil.copy(library, place / "project/libcrash.so")
+
+    # Under the newest Python, an older guest's warnings lack attributes that xdist reads.
+    older = ["--cpu-python=3.11"] if (source, version) == ("wheel", "newest") else []
+    process = run("pytest", "--cpu-model=nehalem", *older)
     assert "1 failed, 1 passed" in process.stdout, process.stdout + process.stderr
     assert "in crash   libcrash.so" in process.stdout
-    result = home / "result.json"
+    assert "UserWarning: heard" in process.stdout
+    result = place / "home/result.json"
     program = "import test_it; test_it.test_crash()"
     run("isaproof", "run", "--cpu-model=nehalem", "--json", result, "python", "-c", program)
     assert json.loads(result.read_text())["faults"][0]["python_traceback"]
+
+
+@pytest.mark.xdist_group("packaging")
+@every_way()
+def test_the_kernels_do_their_main_job(folder, python, source, version):
+    run = install(ROOT / "kernels", source, python(version), folder / f"kernels {source} {version}")
+    process = run("python", "-c", KERNELS)
+    assert process.stdout.split() == ["1.0", "6144"], process.stderr
 
 
 def test_the_kernels_sdist_has_every_source(tmp_path):
@@ -88,6 +128,10 @@ def test_the_kernels_sdist_has_every_source(tmp_path):
     with tarfile.open(next(tmp_path.glob("*.tar.gz"))) as archive:
         packed = {name.partition("/")[2] for name in archive.getnames()}
     kernels = ROOT / "kernels"
-    needed = [*kernels.glob("src/**/*.*"), *kernels.glob("python/**/*.py*"), kernels / "LICENSE"]
+    needed = [
+        *kernels.glob("src/**/*.*"),
+        *kernels.glob("python/**/*.py*"),
+        *kernels.glob("cmake/*"),
+    ]
     names = {path.relative_to(kernels).as_posix() for path in needed if path.suffix != ".pyc"}
-    assert names | {"CMakeLists.txt", "README.md"} <= packed
+    assert names | {"CMakeLists.txt", "README.md", "LICENSE"} <= packed

@@ -2,6 +2,8 @@
 
 import json
 import os
+import re
+import shlex
 import signal
 import subprocess
 import sys
@@ -30,7 +32,7 @@ def offending_teardown():
     offend()
 
 def test_first(cpu_model): print("on", cpu_model.name)
-def test_crash(): offend()
+def test_crash(): print("last words", flush=True); offend()
 def test_child(): subprocess.run([sys.executable, "-c", "import offender; offender.offend()"])
 def test_teardown(offending_teardown): pass
 @pytest.mark.xfail
@@ -86,6 +88,7 @@ def test_each_crash_costs_one_test(project, workers):
     assert "vpbroadcastq ymm0,xmm0   needs avx2, which sandybridge lacks" in process.stdout
     assert "test_crash (test_it.py:11)" in process.stdout
     assert "pytest --cpu-model=sandybridge test_it.py::test_crash" in process.stdout
+    assert re.search(r"Captured stdout call -+\nlast words\n", process.stdout)
 
 
 @pytest.mark.downloads
@@ -134,6 +137,30 @@ def test_crash_in_a_conftest_is_explained(project):
     process = project(conftest="import offender\noffender.offend()", test_b="def test_b(): ...")
     assert process.returncode == 1
     assert "<module> (conftest.py:2)" in process.stdout
+
+
+def test_a_module_that_a_conftest_lacks_is_named_without_our_frames(project):
+    process = project(conftest="import not_installed", test_b="def test_b(): ...")
+    assert (process.returncode, "pluggy/" in process.stdout) == (1, False)
+    assert "No module named 'not_installed'" in process.stdout
+    assert "--cpu-with=." in process.stdout
+
+
+def test_a_test_inside_a_package_can_be_run_again_as_advised(project, run_pytest, tmp_path):
+    (package := tmp_path / "site/shipped").mkdir(parents=True)
+    (package / "__init__.py").write_text(OFFENDER)
+    (package / "test_it.py").write_text(
+        "from . import offend\ndef test_fine(): ...\ndef test_crash(): offend()"
+    )
+    project()
+    how = {"cwd": project.folder, "env": {"PYTHONPATH": str(package.parent)}}
+    process = run_pytest("--cpu-model=sandybridge", "--pyargs", "shipped", **how)
+    advice = re.search("reproduce +pytest (.*)", process.stdout)[1]
+    assert "1 failed in" in run_pytest(*shlex.split(advice), **how).stdout
+
+
+def test_a_model_whose_tests_all_skip_is_not_shown_as_passed(project):
+    assert "sandybridge  skipped" in project("-k", "requires", test_it=TESTS).stdout
 
 
 def test_crash_at_exit_is_not_a_pass(project):

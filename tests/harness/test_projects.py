@@ -1,12 +1,12 @@
 """Other people's projects: their packages are fetched and built for the guest."""
 
 import shutil
-import subprocess
 import sys
 import zipfile
 
 import pytest
 
+from isaproof_emu.cache import cache_root
 from isaproof_emu.host import host_arch
 
 pytestmark = [pytest.mark.downloads, pytest.mark.slow]
@@ -104,16 +104,18 @@ def wheel(folder, version, tag, requires=""):
 def test_setuptools_project_is_rebuilt_when_a_header_changes(run_pytest, need, tmp_path):
     need(FOREIGN)
     folder = write(tmp_path / "my projé", SETUPTOOLS)
+    # Python's build flags and the compiler's specs both hold the cache's path.
+    cache = {"ISAPROOF_CACHE_DIR": str(cache_root() / "tests/a caché")}
 
-    def run():
-        return run_pytest(f"--cpu-model={FOREIGN}", "--junitxml=junit.xml", cwd=folder)
+    def run(**env):
+        options = [f"--cpu-model={FOREIGN}", "--junitxml=junit.xml"]
+        return run_pytest(*options, cwd=folder, env=cache | env)
 
     process = run()
     assert "assert 41 == 42" in process.stdout, process.stdout
     write(folder, {"answer.h": "#define ANSWER 42"})
     assert run().returncode == 0
-    offline = {"UV_OFFLINE": "1", "ISAPROOF_CONDA_CHANNEL": "file:///nonexistent"}
-    again = run_pytest(f"--cpu-model={FOREIGN}", cwd=folder, env=offline)
+    again = run(UV_OFFLINE="1", ISAPROOF_CONDA_CHANNEL="file:///nonexistent")
     assert (again.returncode, again.stderr) == (0, "")
     assert not [*folder.glob("build"), *folder.glob("*.egg-info"), *folder.rglob("*.so")]
 
@@ -169,6 +171,12 @@ def test_another_python(run_on):
     assert process.stdout.startswith(f"Python {version}.")
 
 
+def test_a_python_that_does_not_exist_names_the_option(isaproof):
+    process = isaproof("run", "--cpu-model=host", "--python=3.99", "true")
+    assert (process.returncode, "no Python 3.99" in process.stderr) == (125, True)
+    assert "--python" in process.stderr
+
+
 def test_a_part_that_cannot_be_fetched_names_the_command(isaproof, tmp_path):
     env = {
         "ISAPROOF_CACHE_DIR": str(tmp_path),
@@ -181,31 +189,6 @@ def test_a_part_that_cannot_be_fetched_names_the_command(isaproof, tmp_path):
         process = isaproof("run", "--cpu-model=a64fx", "--backend=qemu", "true", env=env)
         assert (process.returncode, "To install it: sudo " in process.stderr) == (125, True)
     assert not list(tmp_path.rglob(".complete"))
-
-
-@pytest.mark.skipif(not shutil.which("ctest"), reason="CMake is not installed")
-def test_c_program_with_isaproof_as_the_test_launcher(need, tmp_path):
-    need("nehalem", "native")
-    files = {
-        "CMakeLists.txt": """
-cmake_minimum_required(VERSION 3.18)
-project(plain C)
-enable_testing()
-foreach(name good bad)
-  add_executable(${name} ${name}.c)
-  add_test(NAME ${name} COMMAND ${LAUNCHER} $<TARGET_FILE:${name}>)
-endforeach()
-""",
-        "good.c": "int main(void) { return 0; }",
-        "bad.c": 'int main(void) { __asm__("vzeroupper"); }',
-    }
-    launcher = f"-DLAUNCHER={sys.executable};-m;isaproof;run;--cpu-model=nehalem;--"
-    for step in (["-S", write(tmp_path, files), "-B", "out", launcher], ["--build", "out"]):
-        subprocess.run(["cmake", *step], cwd=tmp_path, check=True, capture_output=True)
-    command = ["ctest", "--output-on-failure"]
-    output = subprocess.run(command, cwd=tmp_path / "out", capture_output=True, text=True).stdout
-    assert "1 tests failed out of 2" in output
-    assert "vzeroupper   needs avx, which nehalem lacks" in output
 
 
 def test_numpys_own_tests(run_pytest, need, tmp_path):

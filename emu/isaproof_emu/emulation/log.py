@@ -6,11 +6,13 @@ seccomp rule knows, so every event stops the thread while the guest's state is s
 
 import os
 import resource
+import shutil
 import struct
 from collections.abc import Iterable
 from pathlib import Path
 
 from isaproof_emu.features import ARM, X86
+from isaproof_emu.errors import IsaproofError
 from isaproof_emu.tracing import linux
 from isaproof_emu.tracing.memory import Memory
 from isaproof_emu.tracing.seccomp import Rule, below, equals
@@ -96,6 +98,11 @@ class Log:
         """What a process has logged since the last call, up to its last whole block."""
         if self._folder is None or pid not in self._read:
             return b""
+        if not shutil.disk_usage(self._folder).free:  # qemu drops what it cannot write.
+            raise IsaproofError(
+                f"The trace is incomplete, because the disk of {self._folder.parent} is full. "
+                "Make room, or name another folder in TMPDIR."
+            )
         with (self._folder / str(pid)).open("rb") as file:
             file.seek(self._read[pid])
             blocks = b"".join(file.read().rpartition(b"\n\n")[:2])

@@ -4,7 +4,6 @@ The build backend runs on the guest's own Python, so every tag, suffix and inclu
 without being faked. The compilers and CMake that it starts are the host's, at full speed.
 """
 
-import json
 import os
 import re
 import shutil
@@ -16,18 +15,15 @@ from typing import Any
 
 from isaproof_emu.cache import cache_root, cached, digest, locked
 from isaproof_emu.errors import IsaproofError
-from isaproof_emu.features import ARM, X86
 from isaproof_emu.host import host_arch
+from isaproof_emu.provision.building import cmake_folders, incremental, run_step, settings_of
 from isaproof_emu.provision.environment import Environment, environment_with
 from isaproof_emu.provision.interpreter import Interpreter, interpreter, with_headers
 from isaproof_emu.provision.sources import fingerprints
-from isaproof_emu.provision.tools import ToolError, run_tool
+from isaproof_emu.provision.tools import ToolError
 
-_SETTINGS = ("CC", "CXX", "CFLAGS", "CXXFLAGS", "CPPFLAGS", "LDFLAGS", "CMAKE_ARGS")
 _LEGACY = {"requires": ["setuptools"], "build-backend": "setuptools.build_meta:__legacy__"}
-_HOST_TOOLS = ("cmake", "ninja")
 _HOST_TOOL = re.compile(r"(cmake|ninja)(?![\w.-])", re.IGNORECASE)
-_BUILD_CPU = {ARM: "cortex-a72", X86: "x86-64-v2"}
 
 
 def read_pyproject(folder: Path) -> dict[str, Any]:
@@ -44,25 +40,17 @@ class _Build:
         self._system = _LEGACY | read_pyproject(source).get("build-system", {})
         self._requires: list[str] = list(self._system["requires"])
 
-    def _environments(self) -> tuple[Environment, Environment | None]:
+    def _environment(self) -> tuple[Environment, list[Path]]:
+        """The backend's environment, and the folders to put first on PATH."""
         tools = [item for item in self._requires if _HOST_TOOL.match(item)]
         own = environment_with(self._python, [item for item in self._requires if item not in tools])
-        if not tools and not (self._source / "CMakeLists.txt").exists():
-            return own, None
-        return own, environment_with(interpreter(host_arch()), [*_HOST_TOOLS, *tools])
+        with_cmake = tools or (self._source / "CMakeLists.txt").exists()
+        return own, [own.folder / "bin", *(cmake_folders(tools) if with_cmake else [])]
 
-    def _variables(self, own: Environment, tools: Environment | None) -> dict[str, str]:
-        folders = [
-            own.folder / "bin",
-            *([tools.site / "cmake/data/bin", tools.folder / "bin"] if tools else []),
-        ]
+    def _variables(self, folders: Sequence[Path]) -> dict[str, str]:
         variables = {
             name: value for name, value in os.environ.items() if not name.startswith("PYTHON")
         }
-        if self._python.is_foreign:
-            from isaproof_emu.provision.toolchain import cross_variables
-
-            variables |= cross_variables(self._python.arch)
         return variables | {
             "PATH": os.pathsep.join([*map(str, folders), os.environ.get("PATH", os.defpath)]),
             "PYTHONDONTWRITEBYTECODE": "1",
@@ -75,7 +63,7 @@ class _Build:
     def _call(self, hook: str, *arguments: str) -> Any:
         from pyproject_hooks import BackendUnavailable, BuildBackendHookCaller
 
-        own, tools = self._environments()
+        own, folders = self._environment()
         what = f"Building {self._source} for {self._python.arch}"
         advice = "Mend the build, or give a wheel for that architecture with --with or --cpu-with."
 
@@ -84,19 +72,8 @@ class _Build:
             cwd: str | None = None,
             extra_environ: Mapping[str, str] | None = None,
         ) -> None:
-            env = self._variables(own, tools) | dict(extra_environ or {})
-            if not self._python.is_foreign:
-                run_tool(cmd, what, advice, cwd=cwd, env=env)
-                return
-            from isaproof_emu.backends import choose
-            from isaproof_emu.models import parse_model
-            from isaproof_emu.records import Job
-            from isaproof_emu.runner import run_apart
-
-            guest = choose(parse_model(_BUILD_CPU[self._python.arch]), "qemu")
-            result = run_apart(Job(guest, tuple(cmd), env), cwd=self._source)
-            if result.command_status:
-                raise ToolError(what, result.output, advice)
+            env = self._variables(folders) | dict(extra_environ or {})
+            run_step(cmd, self._source, self._python.arch, env, advice)
 
         caller = BuildBackendHookCaller(
             str(self._source),
@@ -123,40 +100,16 @@ class _Build:
         self._call("build_wheel", str(folder))
 
 
-def _drop_if_misleading(work: Path, source: Path, files: Mapping[str, str]) -> None:
-    """An incremental build goes by times, which miss a file that was swapped for an older one."""
-    record = work / "sources.json"
-    try:
-        before, built = json.loads(record.read_bytes()), record.stat().st_mtime_ns
-        changed = (name for name, mark in files.items() if before.get(name, mark) != mark)
-        reusable = all((source / name).stat().st_mtime_ns > built for name in changed)
-    except (OSError, ValueError):
-        reusable = False
-    if not reusable:
-        shutil.rmtree(work, ignore_errors=True)
-    work.mkdir(parents=True, exist_ok=True)
-    record.unlink(missing_ok=True)
-
-
 def built_wheel(source: Path, python: Interpreter) -> Path:
     files = fingerprints(source)
-    settings = sorted(
-        item
-        for item in os.environ.items()
-        if item[0] in _SETTINGS or item[0].startswith("SKBUILD_")
-    )
-    work = cache_root() / "work" / digest(str(source), python, settings)
+    work = cache_root() / "work" / digest(str(source), python, settings_of(os.environ))
 
     def build(folder: Path) -> None:
-        with locked(work):
-            _drop_if_misleading(work, source, files)
-            try:
-                _Build(source, with_headers(python), work).wheel_into(folder)
-            finally:
-                (work / "sources.json").write_text(json.dumps(files))
+        with locked(work), incremental(work, source, files):
+            _Build(source, with_headers(python), work).wheel_into(folder)
 
     doing = f"building {source.name} for {python.arch}"
-    folder = cached("wheel", digest(work.name, files), build, doing, "*.whl")
+    folder = cached("wheel", digest(work.name, files), build, doing)
     return next(folder.glob("*.whl"))
 
 

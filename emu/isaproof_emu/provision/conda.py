@@ -7,22 +7,33 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from isaproof_emu.cache import cache_root
+from isaproof_emu.errors import IsaproofError
 from isaproof_emu.features import ARM, X86
-from isaproof_emu.provision.tools import run_tool
+from isaproof_emu.provision.tools import ToolError, run_tool
 
 SUBDIRS = {X86: "linux-64", ARM: "linux-aarch64"}
 
 
-def install(prefix: Path, specs: Sequence[str], arch: str, glibc: str | None = None) -> None:
-    """Install for a machine with this glibc, by default this machine's."""
+def install(
+    prefix: Path, specs: Sequence[str], arch: str, glibc: str | None = None, *, if_absent: str = ""
+) -> None:
+    """Install for a machine with this glibc, by default this machine's.
+
+    `if_absent` is the message for a channel that answers, and lacks the packages.
+    """
     glibc = glibc or (os.confstr("CS_GNU_LIBC_VERSION") or "").split()[-1]
-    # In a process of its own, because its threads would outlive the call and we fork later.
-    run_tool(
-        [sys.executable, "-P", "-m", __name__, prefix, SUBDIRS[arch], glibc, *specs],
-        f"Fetching {', '.join(specs)} for {arch} from conda-forge",
-        "Check the network, or name a mirror of conda-forge in ISAPROOF_CONDA_CHANNEL. Then run:\n"
-        f"  isaproof setup --arch {arch}",
-    )
+    try:
+        # In a process of its own, because its threads would outlive the call and we fork later.
+        run_tool(
+            [sys.executable, "-P", "-m", __name__, prefix, SUBDIRS[arch], glibc, *specs],
+            f"Fetching {', '.join(specs)} for {arch} from conda-forge",
+            "Check the network, or name a mirror of conda-forge in ISAPROOF_CONDA_CHANNEL. "
+            f"Then run:\n  isaproof setup --arch {arch}",
+        )
+    except ToolError as error:
+        if if_absent and "No candidates were found" in str(error):
+            raise IsaproofError(if_absent) from error
+        raise
 
 
 async def _install(prefix: Path, subdir: str, glibc: str, specs: Sequence[str]) -> None:

@@ -15,7 +15,6 @@ from isaproof_emu.provision.tools import ToolError, run_tool
 
 _RELEASE = "trixie"
 _KEYRING = "/usr/share/keyrings/debian-archive-keyring.gpg"
-_VITAL = "qemu-*"
 _INSTALL = {
     "apt-get": "sudo apt-get install qemu-user-static",
     "dnf": "sudo dnf install qemu-user-static",
@@ -101,7 +100,7 @@ def _fetch(folder: Path) -> None:
 def find(arch: str, *, fetch: bool) -> tuple[str, str]:
     """The program and its version. Without `fetch`, one that could be fetched has no path."""
     key = platform.machine() + ("-mirror" if os.environ.get("ISAPROOF_DEBIAN_MIRROR") else "")
-    at_hand = is_cached("qemu", key, _VITAL)
+    at_hand = is_cached("qemu", key)
     installed = None if at_hand else _installed(arch)
     if installed and parse_version(installed[1]) >= TRUSTED:
         return installed
@@ -110,7 +109,7 @@ def find(arch: str, *, fetch: bool) -> tuple[str, str]:
         if not at_hand and not fetch:
             return installed or ("", ".".join(map(str, TRUSTED)))
         try:
-            folder = cached("qemu", key, _fetch, "fetching qemu", _VITAL)
+            folder = cached("qemu", key, _fetch, "fetching qemu")
             return str(folder / f"qemu-{arch}"), (folder / "qemu-version").read_text()
         except IsaproofError as error:
             reason = f"it could not be fetched. {error}"

@@ -14,7 +14,6 @@ from isaproof_emu.provision.tools import run_tool
 
 _SCRIPT_HEAD = re.compile(rb"#!/bin/sh\n'''exec'.*\n' '''\n|#!.*python.*\n")
 _PIP_SETTINGS = {"PIP_INDEX_URL": "UV_DEFAULT_INDEX", "PIP_EXTRA_INDEX_URL": "UV_EXTRA_INDEX_URL"}
-_VITAL = "lib/*/site-packages/*.dist-info/RECORD"
 
 
 @dataclass(frozen=True)
@@ -107,4 +106,4 @@ def environment_with(
     names = [os.path.basename(item) for item in requirements]
     shown = ", ".join(names[:4]) + (f" and {len(names) - 4} more" if len(names) > 4 else "")
     doing = f"installing {shown}" if names else "making an environment"
-    return Environment(cached("env", key, build, f"{doing} for {python.arch}", _VITAL), python)
+    return Environment(cached("env", key, build, f"{doing} for {python.arch}"), python)

@@ -15,6 +15,7 @@ from isaproof_emu.provision import conda
 OWN_VERSION = f"{sys.version_info.major}.{sys.version_info.minor}"
 # Newer x86 builds of glibc need x86-64-v2, and the baseline models could not start them.
 GLIBC = {ARM: "2.39", X86: "2.28"}
+_COMMAND_WORDS = re.compile(r"FLAGS|SHARED$|^(CC|CXX|LINKCC|OPT)$")
 
 
 @dataclass(frozen=True)
@@ -47,10 +48,7 @@ def sysroot(arch: str) -> Path:
             (folder / "root/lib" / loader.name).symlink_to(loader)
 
     doing = f"fetching the C library for {arch}"
-    return (
-        cached("sysroot", f"{arch}-{GLIBC[arch]}", build, doing, "root/lib64/l[di][b-][cl]*")
-        / "root"
-    )
+    return cached("sysroot", f"{arch}-{GLIBC[arch]}", build, doing) / "root"
 
 
 def interpreter(arch: str, version: str | None = None) -> Interpreter:
@@ -75,12 +73,29 @@ def with_headers(python: Interpreter) -> Interpreter:
     return python
 
 
+def _quote_prefix(prefix: Path) -> None:
+    """conda writes the prefix into the compiler flags as it is, where a space splits it."""
+    import runpy
+    import shlex
+
+    for path in prefix.glob("lib/python3*/_sysconfigdata_*.py"):
+        settings = runpy.run_path(str(path))["build_time_vars"]
+        for name in filter(_COMMAND_WORDS.search, settings):
+            if isinstance(settings[name], str):
+                settings[name] = settings[name].replace(str(prefix), shlex.quote(str(prefix)))
+        path.write_text(f"build_time_vars = {settings!a}\n", encoding="ascii")
+
+
 def _fetched(arch: str, version: str) -> Interpreter:
     def build(folder: Path) -> None:
         glibc = GLIBC[arch] if arch != host_arch() else None
         with_gil = f"python_abi * *_cp{version.replace('.', '')}"
-        conda.install(folder, [f"python {version}.*", with_gil], arch, glibc)
+        absent = (
+            f"conda-forge has no Python {version} for {arch}. Name another version with --python "
+            "or --cpu-python, or as `python:` in matrix.yaml."
+        )
+        conda.install(folder, [f"python {version}.*", with_gil], arch, glibc, if_absent=absent)
+        _quote_prefix(folder)
 
-    doing = f"fetching Python {version} for {arch}"
-    folder = cached("python", f"{arch}-{version}", build, doing, f"bin/python{version}")
+    folder = cached("python", f"{arch}-{version}", build, f"fetching Python {version} for {arch}")
     return Interpreter(arch, version, folder / f"bin/python{version}")

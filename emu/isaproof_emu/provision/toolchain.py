@@ -29,10 +29,14 @@ def cross_toolchain(arch: str) -> Path:
         conda.install(
             folder, [f"gxx_impl_{subdir}", f"sysroot_{subdir}={_OLDEST_GLIBC}"], host_arch()
         )
+        # It would link the host's libraries in by an unquoted path, which a space splits.
+        for specs in folder.glob("lib/gcc/*/*/specs"):
+            rpath = os.fsencode(f"%{{!static:-rpath {folder}/lib}}")
+            specs.write_bytes(specs.read_bytes().replace(rpath, b""))
         (folder / "toolchain.cmake").write_text(_CMAKE.format(arch=arch))
 
     doing = f"fetching the cross compiler for {arch}"
-    return cached("compiler", f"{host_arch()}-{arch}", build, doing, "bin/*-g[c+][c+]")
+    return cached("compiler", f"{host_arch()}-{arch}", build, doing)
 
 
 def _cross_tool(arch: str, name: str) -> str:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from isaproof_emu.cache import cache_root
 from isaproof_emu.errors import IsaproofError
 
 _LINES_SHOWN = 40
@@ -10,6 +11,11 @@ _LINES_SHOWN = 40
 
 class ToolError(IsaproofError):
     def __init__(self, what: str, output: str, advice: str = "") -> None:
+        if "No space left on device" in output:
+            advice = (
+                f"A disk is full. Make room in {cache_root()} and in the temporary folder, or "
+                "name others in ISAPROOF_CACHE_DIR and TMPDIR."
+            )
         lines = output.strip().splitlines()[-_LINES_SHOWN:]
         super().__init__(
             "\n".join(filter(None, [f"{what} failed:", *(f"  {line}" for line in lines), advice]))

@@ -30,7 +30,9 @@ class _Commands(click.Group):
         except BrokenPipeError:
             raise
         except OSError as error:
-            click.echo(f"isaproof: {error}", err=True)
+            from isaproof_emu.cache import full_disks
+
+            click.echo(f"isaproof: {error}{full_disks()}", err=True)
             sys.exit(IsaproofError.exit_status)
         except KeyboardInterrupt:
             sys.exit(128 + signal.SIGINT)

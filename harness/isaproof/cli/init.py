@@ -2,15 +2,17 @@
 
 import json
 import re
-import tomllib
+import shlex
 from importlib import metadata, resources
 from pathlib import Path
 from string import Template
+from typing import Any
 
 import click
 
 from isaproof.matrix.entries import FILE_NAME
-from isaproof_emu.errors import WrongCallError
+from isaproof_emu.errors import IsaproofError, WrongCallError
+from isaproof_emu.provision.build import read_pyproject
 
 WORKFLOW = Path(".github/workflows/isaproof.yml")
 _REPOSITORY = re.compile(r"([\w.-]+/[\w.-]+)@([\w./-]+)", re.ASCII)
@@ -30,12 +32,21 @@ def command(action: str | None) -> None:
     if not (found := _REPOSITORY.fullmatch(source)):
         raise WrongCallError(f"--action takes OWNER/REPO@REF, not {source[:80]!r}.")
     starter = resources.files("isaproof.matrix") / "starter"
+    settings = _pyproject()
+    packaged = bool(settings.keys() & {"project", "build-system"}) or Path("setup.py").is_file()
+    install = _requirements(settings, packaged=packaged)
     workflow = Template((starter / "workflow.yml").read_text(encoding="utf-8")).substitute(
-        action=f"{found[1]}/.github/actions/matrix@{found[2]}", install=json.dumps(_requirements())
+        action=f"{found[1]}/.github/actions/matrix@{found[2]}",
+        install=json.dumps(" ".join(install)),
     )
-    _create(Path(FILE_NAME), (starter / FILE_NAME).read_text(encoding="utf-8"))
+    matrix = (starter / FILE_NAME).read_text(encoding="utf-8")
+    if not packaged and Path("CMakeLists.txt").is_file():
+        matrix = matrix.replace("# cmake: ", "cmake: ")
+    _create(Path(FILE_NAME), matrix)
     if _create(WORKFLOW, workflow) and source == _UNKNOWN:
         click.echo("  In it, replace OWNER/isaproof with the GitHub repository of isaproof.")
+    if install:
+        click.echo(f"Unless it is installed here already: pip install {shlex.join(install)}")
     click.echo("Next: isaproof matrix")
 
 
@@ -59,19 +70,21 @@ def _installed_from() -> str | None:
     return f"{found[1]}@{commit}" if found and commit else None
 
 
-def _requirements() -> str:
-    """The arguments with which pip installs this project and what its tests need."""
-    path = Path("pyproject.toml")
+def _pyproject() -> dict[str, Any]:
     try:
-        settings = tomllib.loads(path.read_text(encoding="utf-8-sig")) if path.is_file() else {}
-    except ValueError as error:
-        raise WrongCallError(f"{path} cannot be read: {error}.") from None
+        return read_pyproject(Path())
+    except IsaproofError as error:
+        raise WrongCallError(str(error)) from None
+
+
+def _requirements(settings: dict[str, Any], *, packaged: bool) -> list[str]:
+    """The arguments with which pip installs this project and what its tests need."""
     words = []
-    if settings.keys() & {"project", "build-system"} or Path("setup.py").is_file():
+    if packaged:
         extras = settings.get("project", {}).get("optional-dependencies", {})
         words.append(next((f".[{name}]" for name in _TEST_GROUPS if name in extras), "."))
     elif Path("requirements.txt").is_file():
         words += ["-r", "requirements.txt"]
     groups = settings.get("dependency-groups", {})
     words += next((["--group", name] for name in _TEST_GROUPS if name in groups), [])
-    return " ".join(words)
+    return words

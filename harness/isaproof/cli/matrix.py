@@ -12,7 +12,7 @@ from pathlib import Path
 import click
 from rich.console import Console
 
-from isaproof.cli.options import json_option, output_option, write_json
+from isaproof.cli.options import json_option, output_option, write_json, write_output
 from isaproof.matrix import github, markdown, page, result_file, runner, terminal
 from isaproof.matrix.entries import FILE_NAME, Entry, load, named, nearest_file
 from isaproof.matrix.results import EntryResult, ShardResult, Status, merge, overall
@@ -110,16 +110,17 @@ def command(
         for result in merge(results)
     ]
 
-    write_json(json_file, result_file.to_json(results))
-    if html_file:
-        html_file.write_text(page.render(results), encoding="utf-8")
-    if markdown_file:
-        markdown_file.write_text(markdown.render(results), encoding="utf-8")
-    if interrupted:
-        click.echo("isaproof: interrupted.", err=True)
-        results = [result for result in results if result.shards]
-    if results:
-        terminal.print_report(results, Console(highlight=False))
+    try:
+        write_json(json_file, result_file.to_json(results))
+        for path, render in ((html_file, page.render), (markdown_file, markdown.render)):
+            if path:
+                write_output(path, render(results))
+    finally:  # A file that cannot be written must not cost the results too.
+        if interrupted:
+            click.echo("isaproof: interrupted.", err=True)
+            results = [result for result in results if result.shards]
+        if results:
+            terminal.print_report(results, Console(highlight=False))
     if os.environ.get("GITHUB_ACTIONS") == "true":
         # Each job has annotated its own tests already.
         for line in github.annotations(results, (file or Path()).parent, tests=not merging):

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import click
 
 from isaproof_emu.backends import AUTO, BACKENDS
+from isaproof_emu.errors import IsaproofError
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -49,6 +50,13 @@ def package_options(function: F) -> F:
     )(function)
 
 
+def write_output(path: Path, text: str) -> None:
+    try:
+        path.write_text(text, encoding="utf-8")
+    except OSError as error:
+        raise IsaproofError(f"{path} could not be written: {error.strerror}.") from error
+
+
 def write_json(path: Path | None, data: Mapping[str, Any]) -> None:
     if path:
-        path.write_text(json.dumps(data, indent=1) + "\n", encoding="utf-8")
+        write_output(path, json.dumps(data, indent=1) + "\n")

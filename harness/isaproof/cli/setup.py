@@ -1,5 +1,7 @@
 """`isaproof setup`."""
 
+import shlex
+
 import click
 
 from isaproof_emu.features import KNOWN
@@ -19,7 +21,7 @@ def command(arch: str | None, python: str | None) -> None:
         parts = [f"qemu {version}", f"Python {interpreter.interpreter(guest, python).version}"]
         if guest != host_arch():
             interpreter.sysroot(guest)
-            toolchain.cross_toolchain(guest)
-            parts += ["C library", "cross compiler"]
+            file = toolchain.cross_variables(guest)["CMAKE_TOOLCHAIN_FILE"]
+            parts += ["C library", f"cross compiler (for CMake: --toolchain {shlex.quote(file)})"]
         click.echo(f"{guest}: {', '.join(parts)}")
     click.echo(f"Ready, in {cache_root()}")

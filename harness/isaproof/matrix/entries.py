@@ -112,6 +112,7 @@ class _Reader:
             backend=backend,
             with_=tuple(anchored(item, folder) for item in _listed(values.get("with"))),
             python=values.get("python"),
+            cmake=Path(os.path.abspath(folder / values["cmake"])) if "cmake" in values else None,
             trace=values["trace"],
             watch=tuple(dict.fromkeys(item.module for item in expectations)),
             pytest_args=self._pytest_args(),

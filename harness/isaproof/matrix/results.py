@@ -107,8 +107,10 @@ class EntryResult:
             ]
         elif not self.optional:
             found.append(self.not_run)
-        if not (found or self.cases or self.not_run or self.partial or self.diagnoses):
-            found.append("No test ran.")
+        ran = self.counts.keys() - {"skipped"}
+        if not (found or ran or self.not_run or self.partial or self.diagnoses):
+            reasons = [f"All were skipped, the first for: {c.message}" for c in self.cases[:1]]
+            found.append("\n".join(["No test ran.", *reasons]))
         found += [verdict.complaint for verdict in self.verdicts if verdict.met is False]
         return list(dict.fromkeys(found))
 

@@ -19,6 +19,7 @@ from isaproof.matrix.entries import Entry
 from isaproof.matrix.plain_text import printable, without_commands
 from isaproof.matrix.results import ShardResult, Status
 from isaproof_emu.backends import choose
+from isaproof_emu.cache import full_disks
 from isaproof_emu.errors import CannotServeError
 
 _NO_TESTS_COLLECTED = 5
@@ -71,7 +72,9 @@ class _Process:
                 file.seek(max(0, file.seek(0, os.SEEK_END) - _OUTPUT_BYTES))
                 output = file.read().decode(errors="replace")
             ending = f"status {status}" if status >= 0 else f"signal {-status}"
-            result = replace(result, problems=(f"pytest ended with {ending}.\n{output}",))
+            result = replace(
+                result, problems=(f"pytest ended with {ending}.\n{output}{full_disks()}",)
+            )
         return replace(result, seconds=time.monotonic() - self._start)
 
 

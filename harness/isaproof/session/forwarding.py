@@ -39,6 +39,7 @@ def _forward(config: pytest.Config, targets: Sequence[Target], env: Mapping[str,
     view = View(here)
     view.share(config.rootpath)
     view.words(item for target in targets for item in target.with_)
+    view.words(str(target.cmake) for target in targets if target.cmake)
     inner = view.environment(env) | {"COLUMNS": str(shutil.get_terminal_size().columns)}
     if config.option.color == "auto" and sys.stdout.isatty() and "NO_COLOR" not in env:
         inner.setdefault("PY_COLORS", "1")

@@ -1,7 +1,5 @@
 """One target's results: passed on to pytest's reporters, and kept for the summary."""
 
-import os
-import shlex
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any, Literal
@@ -10,9 +8,10 @@ import pytest
 
 from isaproof.diagnosis import describe, describe_aside, describe_unchecked
 from isaproof.session.node import Node
+from isaproof.session.reproduce import command_for
+from isaproof.session.stage import Stage
 from isaproof.targets import CaseResult, Target
-from isaproof_emu.backends import AUTO
-from isaproof_emu.records import Aside, BackendFailure, Event, Fault, Guest, Unchecked
+from isaproof_emu.records import Aside, BackendFailure, Event, Fault, Unchecked
 
 Location = tuple[str, int | None, str]
 Phase = Literal["setup", "call", "teardown"]
@@ -36,39 +35,31 @@ class Ledger:
         self._session, self._hook, self._target = session, session.config.hook, target
         # With several targets each test is reported once for each, so its id must say which.
         self.tag = f"[{target.name}]" if tagged else ""
-        self.guest: Guest | None = None
+        self.stage: Stage | None = None
         self.events: dict[Event, None] = {}
         self.cases: dict[str, CaseResult] = {}
         self._faults: dict[Fault, int] = {}
         self._collect_reports: set[tuple[str, str]] = set()
 
     def reproduce(self, nodeid: str) -> str:
-        config, target = self._session.config, self._target
-        words = ["pytest", f"--cpu-model={target.model.name}"]
-        words += [f"--cpu-backend={target.backend}"] if target.backend != AUTO else []
-        words += [f"--cpu-with={item}" for item in config.getoption("cpu_with") or ()]
-        words += [f"--cpu-python={target.python}"] if target.python else []
-        path, separator, rest = nodeid.partition("::")
-        if path:
-            here = os.path.relpath(config.rootpath / path, config.invocation_params.dir)
-            words.append(here + separator + rest)
-        return shlex.join(words)
+        return command_for(self._session.config, self._target, nodeid)
 
     def explain(
         self, events: Sequence[Event], nodeid: str, *, failed: bool
     ) -> tuple[list[str], bool]:
         """Keep the events. Gives what to say of them, and whether they fail what they came in."""
-        assert self.guest is not None
+        assert self.stage is not None
+        guest = self.stage.job.guest
         self.events |= dict.fromkeys(events)
         texts = []
         for event in dict.fromkeys(events):
             if isinstance(event, Fault):
                 self._faults.setdefault(event, len(self._faults))
-                texts.append(describe(event, self.guest, self.reproduce(nodeid)))
+                texts.append(describe(event, guest, self.reproduce(nodeid)))
             elif isinstance(event, BackendFailure):
                 texts.append(event.text)
         asides = (event.fault for event in dict.fromkeys(events) if isinstance(event, Aside))
-        shown = [describe_aside(fault, self.guest) for fault in asides if failed]
+        shown = [describe_aside(fault, guest) for fault in asides if failed]
         return texts + shown, bool(texts)
 
     def unchecked(self) -> list[str]:
@@ -130,6 +121,8 @@ class Ledger:
         reports = [
             self.made_report(nodeid, location, when, "failed", self._death(events, nodeid, why))
         ]
+        if node:
+            reports[0].sections = node.last_output(when if node.reported else "setup")
         self._keep(reports[0], events)
         if when == "call":
             reports.append(self.made_report(nodeid, location, "teardown", "passed"))
@@ -147,6 +140,8 @@ class Ledger:
         """Each once, although every worker collects."""
         if (report.nodeid, report.outcome) not in self._collect_reports:
             self._collect_reports.add((report.nodeid, report.outcome))
+            if self.stage and report.failed and "ModuleNotFoundError" in report.longreprtext:
+                report.longrepr = f"{report.longreprtext}\n\n{self.stage.advice_on_imports}"
             self._keep(report, events)
             report.nodeid += self.tag
             self._hook.pytest_collectreport(report=report)

@@ -7,6 +7,7 @@ import shlex
 import subprocess
 import sys
 import time
+import warnings
 from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -18,7 +19,9 @@ import pytest
 from xdist.workermanage import Marker, NodeManager, WorkerController
 
 from isaproof.session import extensions
+from isaproof.session.stage import Stage
 from isaproof.session.startup import with_workers
+from isaproof.session.worker import MAX_SECTION_CHARACTERS
 from isaproof.targets import Target
 from isaproof_emu import probe
 from isaproof_emu.cache import cache_root
@@ -93,13 +96,9 @@ class Node(WorkerController):  # type: ignore[misc]
         self._shown = 0
 
     def start(
-        self,
-        target: Target,
-        guest: Guest,
-        path: Sequence[str],
-        site: Path | None,
-        crashing: Sequence[str],
+        self, target: Target, stage: Stage, path: Sequence[str], crashing: Sequence[str]
     ) -> None:
+        guest = stage.job.guest
         cpu = {
             "name": guest.model.name,
             "arch": guest.model.arch,
@@ -111,13 +110,14 @@ class Node(WorkerController):  # type: ignore[misc]
             "cpu": json.dumps(cpu, default=str),
             "folder": str(self.folder),
             "crashing": list(crashing),
+            "ctest": stage.ctest,
         }
         self.workerinput["isaproof"] = given
         self.config.hook.pytest_xdist_newgateway(gateway=self.gateway)
         self.config.hook.pytest_configure_node(node=self)
-        if site:
+        if stage.site:
             channel = self.gateway.remote_exec(extensions)
-            channel.send(str(site))
+            channel.send(str(stage.site))
             channel.waitclose()
         factory = getattr(self.config, "_tmp_path_factory", None)
         options = (
@@ -157,6 +157,16 @@ class Node(WorkerController):  # type: ignore[misc]
             return data.decode(errors="replace")
         return ""
 
+    def last_output(self, when: str) -> list[tuple[str, str]]:
+        """Report sections with the end of what a dead worker had captured."""
+        sections = []
+        for path in sorted(self.folder.glob("captured-*"), reverse=True):
+            with path.open("rb") as file:
+                file.seek(max(0, path.stat().st_size - MAX_SECTION_CHARACTERS))
+                if text := file.read().decode(errors="replace"):
+                    sections.append((f"Captured {path.name.partition('-')[2]} {when}", text))
+        return sections
+
     def kill(self) -> None:
         """Every process of the guest dies with its supervisor."""
         self.gateway._io.kill()
@@ -178,6 +188,8 @@ class Node(WorkerController):  # type: ignore[misc]
 
 def _localise(warning: dict[str, Any]) -> None:
     """xdist imports a warning's class, which may be absent here, or fatal to import."""
+    for detail in warnings.WarningMessage._WARNING_DETAILS:  # type: ignore[attr-defined]
+        warning.setdefault(detail, None)  # An older Python sends fewer.
     if warning["message_module"] and warning["message_module"] not in sys.modules:
         warning["message_str"] = f"{warning['message_class_name']}: {warning['message_str']}"
         warning["message_module"] = None

@@ -22,7 +22,14 @@ from isaproof_emu.provision.build import read_pyproject
 
 _TEST_LISTS, _DEVELOPMENT_LISTS = ("test", "tests", "testing"), ("dev",)
 _WORKER_FILES = {
-    isaproof: ("__init__", "plugin", "marks", "session/__init__", "session/worker"),
+    isaproof: (
+        "__init__",
+        "plugin",
+        "marks",
+        "session/__init__",
+        "session/worker",
+        "session/ctest",
+    ),
     isaproof_emu: ("__init__", "errors", "features", "probe"),
 }
 
@@ -58,7 +65,7 @@ def _worker_wheel() -> Path:
             for path, content in files.items():
                 wheel.writestr(path, content)
 
-    return cached("wheel", digest(files), build, "packing the plugin for guests", "*.whl") / name
+    return cached("wheel", digest(files), build, "packing the plugin for guests") / name
 
 
 def active_plugins(config: pytest.Config) -> dict[str, str]:
@@ -132,6 +139,8 @@ def guest_packages(config: pytest.Config, target: Target) -> tuple[str, ...]:
     plugins = active_plugins(config)
     if project.name != "isaproof":
         plugins.pop(project.name, None)
+    if target.cmake:
+        return (*target.with_, *plugins.values())
     tested = list(target.with_)
     declared = project.test_dependencies()
     if not project.is_built:

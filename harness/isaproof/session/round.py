@@ -2,6 +2,7 @@
 
 import itertools
 import queue
+import re
 import tempfile
 import time
 from collections.abc import Sequence
@@ -15,26 +16,36 @@ from xdist.workermanage import NodeManager
 from isaproof.session.ledger import Ledger, Location
 from isaproof.session.node import Greeting, Node, greet
 from isaproof.session.schedule import Schedule
+from isaproof.session.stage import Stage
 from isaproof.targets import Target
+from isaproof_emu.cache import full_disks
 from isaproof_emu.errors import IsaproofError
-from isaproof_emu.records import Job
 from isaproof_emu.runner import EventLog
 
 MAX_CRASHING_COLLECTORS = 20
 _EXIT_SECONDS = 60
 _POLL_SECONDS = 0.2
 _COLLECTION_SECONDS = 600  # Where tests have a time limit, collection has at least this.
+_OUR_FRAME = re.compile(r'^  File "(<.*>"|.*/(_pytest|pluggy|xdist)/).*\n(    .*\n)*', re.MULTILINE)
+
+
+def _without_our_frames(traceback: str) -> str:
+    """Of a conftest.py that could not be imported, the part that is the user's."""
+    if "ConftestImportFailure: " not in traceback:
+        return traceback
+    return _OUR_FRAME.sub("", traceback.rpartition("\nThe above exception")[0] or traceback)
 
 
 class Round:
     def __init__(
-        self, session: pytest.Session, target: Target, job: Job, site: Path | None, ledger: Ledger
+        self, session: pytest.Session, target: Target, stage: Stage, ledger: Ledger
     ) -> None:
-        """`site` is the guest's own site-packages, if it does not use the controller's."""
         self._session, self._config = session, session.config
-        self._target, self._job, self._site, self._ledger = target, job, site, ledger
+        self._target, self._stage, self._ledger = target, stage, ledger
         self._listing = bool(self._config.option.collectonly)
-        self._workers = 1 if self._listing else max(len(self._config.option.tx), 1)
+        # CTest's tests share a build folder, and run one after another unless told otherwise.
+        alone = self._listing or stage.ctest
+        self._workers = 1 if alone else max(len(self._config.option.tx), 1)
         self._manager = NodeManager(self._config, ["popen"] * self._workers)
         self._queue: queue.Queue[tuple[str, dict[str, Any]]] = queue.Queue()
         self._nodes: set[Node] = set()
@@ -75,7 +86,7 @@ class Round:
         name = f"gw{next(self._numbers)}"
         self._starting += 1
         folder = self._folder / f"{self._folder.name[-8:]}-{name}"
-        future = self._pool.submit(greet, self._manager, self._job, name, folder)
+        future = self._pool.submit(greet, self._manager, self._stage.job, name, folder)
         future.add_done_callback(
             lambda _: self._queue.put(("greeted", {"future": future, "folder": folder}))
         )
@@ -114,14 +125,12 @@ class Round:
             return
         node = Node(self._manager, greeting, self._config, self._queue.put)
         self._nodes.add(node)
-        node.start(
-            self._target, self._job.guest, self._import_path(greeting), self._site, self._crashing
-        )
+        node.start(self._target, self._stage, self._import_path(greeting), self._crashing)
 
     def _import_path(self, greeting: Greeting) -> list[str]:
         from xdist.plugin import _sys_path  # As it was before pytest added to it.
 
-        if self._site is None:
+        if self._stage.site is None:
             return list(_sys_path)
         here = [
             entry
@@ -210,8 +219,10 @@ class Round:
         if output["exitstatus"] == pytest.ExitCode.INTERRUPTED and not self._stopping:
             self._session.shouldstop = output["shouldstop"] or "a test interrupted the run"
         status = node.wait(_EXIT_SECONDS)
-        if not self._blame_no_test(node, "At exit") and status > 128:
-            self._problem(f"After its last test, a worker hung or died (signal {status - 128}).")
+        died = status > 128 or status == IsaproofError.exit_status
+        if not self._blame_no_test(node, "At exit") and died:
+            how = f"signal {status - 128}" if status > 128 else f"status {status}"
+            self._problem(f"After its last test, a worker hung or died ({how}).")
         if self._schedule is not None:
             self._schedule.put_back(node.held)
 
@@ -225,7 +236,8 @@ class Round:
         if node.timed_out:
             why = f"Ended after {time.monotonic() - node.since:.0f} s, past the time limit."
         elif not isinstance(error, str):
-            why = str(error)
+            why = _without_our_frames(str(error))
+        why += full_disks()
         if not node.collected:
             self._lose_collector(node, why)
         elif node.held and self._schedule is not None:

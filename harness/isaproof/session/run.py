@@ -1,26 +1,22 @@
 """The controller: a round for each target, in one pytest session."""
 
 import signal
-import sys
 import threading
 from collections.abc import Generator
 from dataclasses import replace
-from pathlib import Path
 
 import pytest
 
-from isaproof.jobs import Packages, prepare
 from isaproof.session.ledger import Ledger
 from isaproof.session.round import Round
 from isaproof.session.selection import chosen_targets
-from isaproof.session.startup import ENVIRONMENT
+from isaproof.session.stage import staged
 from isaproof.session.summary import write_summary
 from isaproof.targets import Target, TargetResult
 from isaproof_emu.backends import choose
-from isaproof_emu.container import in_container
+from isaproof_emu.cache import full_disks
 from isaproof_emu.errors import CannotServeError, IsaproofError
-from isaproof_emu.host import host_arch
-from isaproof_emu.records import Guest, Job, RunResult
+from isaproof_emu.records import RunResult
 
 _LAST_FAILED = "cache/lastfailed"
 
@@ -57,21 +53,6 @@ class ModelsSession:
                 raise session.Interrupted(session.shouldstop)
         return True
 
-    def _job(self, guest: Guest, target: Target) -> tuple[Job, Path | None]:
-        """The guest Python's job, and its site-packages if it has an environment of its own."""
-        site, environ = None, self._config.stash[ENVIRONMENT]
-        elsewhere = guest.model.arch != host_arch() or in_container()
-        if target.with_ or target.python or elsewhere:
-            from isaproof.session.project import guest_packages
-
-            packages = Packages(guest_packages(self._config, target), python=target.python)
-            job = prepare(guest, ["python"], packages, environ)
-            site = next(Path(job.env["VIRTUAL_ENV"]).glob("lib/*/site-packages"))
-        else:
-            job = prepare(guest, [sys.executable], Packages(), environ)
-        env = {**job.env, **target.env}
-        return replace(job, env=env, trace=target.trace, watch=target.watch), site
-
     def _run(self, session: pytest.Session, target: Target) -> TargetResult:
         ledger = Ledger(session, target, tagged=len(self._targets) > 1)
         self._announce(target)
@@ -86,13 +67,15 @@ class ModelsSession:
                 ledger, TargetResult(replace(target, optional=False), None, problems=(str(error),))
             )
         try:
-            job, site = self._job(guest, target)
-            ledger.guest = guest = job.guest
-            tests = Round(session, target, job, site, ledger)
-            tests.run()
+            with staged(self._config, target, guest) as stage:
+                ledger.stage, guest = stage, stage.job.guest
+                tests = Round(session, target, stage, ledger)
+                tests.run()
             problems = tests.problems
         except (IsaproofError, OSError) as error:
             problems = [str(error)]
+        if problems:
+            problems[-1] += full_disks()
         if ledger.unchecked() and not target.allow_unchecked:
             advice = "To accept that: --cpu-allow-unchecked, or allow_unchecked in matrix.yaml."
             problems.append("\n".join([*ledger.unchecked(), advice]))

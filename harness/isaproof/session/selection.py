@@ -1,5 +1,7 @@
 """From pytest's options and ini settings to the targets."""
 
+import os
+from pathlib import Path
 from typing import Any
 
 import pytest
@@ -17,11 +19,11 @@ def _setting(config: pytest.Config, name: str) -> Any:
     return config.getoption(name) or config.getini(name)
 
 
-def _packages(config: pytest.Config) -> tuple[str, ...]:
-    if given := config.getoption("cpu_with"):
-        return tuple(anchored(item, config.invocation_params.dir) for item in given)
-    base = config.inipath.parent if config.inipath else config.rootpath
-    return tuple(anchored(item, base) for item in config.getini("cpu_with"))
+def _base(config: pytest.Config, name: str) -> Path:
+    """The folder at which a setting's paths start."""
+    if config.getoption(name):
+        return config.invocation_params.dir
+    return config.inipath.parent if config.inipath else config.rootpath
 
 
 def chosen_targets(config: pytest.Config) -> list[Target]:
@@ -34,9 +36,11 @@ def _targets(config: pytest.Config) -> list[Target]:
     backend = (_setting(config, "cpu_backend") or AUTO).lower()
     if backend != AUTO:
         backend_named(backend)
+    packages_base, cmake = _base(config, "cpu_with"), _setting(config, "cpu_cmake")
     settings = {
         "backend": backend,
-        "with_": _packages(config),
+        "with_": tuple(anchored(item, packages_base) for item in _setting(config, "cpu_with")),
+        "cmake": Path(os.path.abspath(_base(config, "cpu_cmake") / cmake)) if cmake else None,
         "python": _setting(config, "cpu_python") or None,
         "trace": _setting(config, "cpu_trace"),
         "allow_unchecked": _setting(config, "cpu_allow_unchecked"),

@@ -51,13 +51,13 @@ def write_summary(
             continue
         counts = Counter(case.outcome for case in result.cases)
         failed = bool(result.problems or counts["failed"] or counts["error"])
-        verdict = "FAILED" if failed else "passed" if counts else "no tests"
+        ran = "passed" if counts.keys() - {"skipped"} else "skipped"
+        verdict = "FAILED" if failed else ran if counts else "no tests"
         tally = [f"{counts[outcome]} {outcome}" for outcome in _OUTCOMES if counts[outcome]]
         tally += [f"{len(run.faults)} illegal instruction(s)"] if run.faults else []
         backend = run.guest.label.removeprefix(run.guest.model.name).strip(" ()")
-        terminal.line(
-            f"{name}  {verdict:<9}{backend:<13} {', '.join(tally)}", red=failed, green=not failed
-        )
+        colour = "red" if failed else "green" if verdict == "passed" else "yellow"
+        terminal.line(f"{name}  {verdict:<9}{backend:<13} {', '.join(tally)}", **{colour: True})
         for detail in _details(run, traced=traced):
             terminal.line(f"{' ' * width}    {detail}")
     for name in names[len(results) :]:

@@ -26,6 +26,19 @@ class Worker:
         self._crashing = set(given["crashing"])
         self._live_output = config.option.capture in ("no", "tee-sys")
         self._collecting = os.open(self._folder / "collecting", os.O_WRONLY | os.O_CREAT)
+        if given["ctest"]:
+            from isaproof.session.ctest import CTestPlugin
+
+            config.pluginmanager.register(CTestPlugin(config, *given["ctest"]))
+
+    def pytest_sessionstart(self, session: pytest.Session) -> None:
+        """Have pytest capture into named files, which the controller can read after a crash."""
+        manager = session.config.pluginmanager.get_plugin("capturemanager")
+        if manager and session.config.option.capture == "fd":
+            for name in ("out", "err"):
+                nameless = getattr(manager._global_capturing, name).tmpfile
+                with (self._folder / f"captured-std{name}").open("w+b") as named:
+                    os.dup2(named.fileno(), nameless.fileno(), inheritable=False)
 
     def _note_collector(self, nodeid: str) -> None:
         os.pwrite(self._collecting, os.fsencode(nodeid) + b"\0", 0)

@@ -4,6 +4,9 @@ version: 1
 
 defaults:
   timeout: 600  # Seconds for one test.
+  # cmake: .  # Build this CMake project for each CPU, and run its CTest tests.
+  # with: [dist/]  # Test these wheels, requirements or folders in place of the project.
+  # pytest_args: --pyargs mypackage  # For tests that ship inside a package.
 
 entries:
   - model: x86-64-v2  # No AVX, as on many virtual machines.
