@@ -11,6 +11,7 @@ import pytest
 
 from isaproof_emu.features import X86
 from isaproof_emu.host import host_arch
+from isaproof_emu.provision.building import cmake_folders
 
 pytestmark = pytest.mark.skipif(host_arch() != X86, reason="the manual's examples are x86's")
 ROOT = Path(__file__).parents[2]
@@ -44,12 +45,12 @@ def case(page, commands, *more):
     return pytest.param(page, commands, *more, marks=marks, id=f"{page.stem}: {commands[:40]}")
 
 
-SCRIPTS = [
-    case(page, text)
+SCRIPTS = {
+    text: case(page, text)
     for page in PAGES
     for text in blocks(page, "sh")
     if not all(map(RUN_BY_CI.fullmatch, text.splitlines()))
-]
+}
 TRANSCRIPTS = [
     case(page, *found)
     for page in PAGES
@@ -94,17 +95,18 @@ def clone(tmp_path_factory):
     folder = tmp_path_factory.mktemp("clone")
     subprocess.run(["git", "clone", "--quiet", ROOT, folder], check=True)
     subprocess.run(["make", ".venv/ready"], cwd=folder, check=True)
+    subprocess.run(
+        [".venv/bin/uv", "pip", "install", "--python=.venv", "pip"], cwd=folder, check=True
+    )
     return folder
 
 
-@pytest.mark.parametrize(("page", "script"), SCRIPTS)
+@pytest.mark.parametrize(("page", "script"), list(SCRIPTS.values()))
 def test_commands_succeed(page, script, request):
     if "kernels" in script:
         folder = request.getfixturevalue("clone")
         done = shell(script, folder, str(folder / ".venv/bin"))
     else:
-        from isaproof_emu.provision.building import cmake_folders
-
         programs = os.pathsep.join([os.path.dirname(sys.executable), str(cmake_folders()[0])])
         done = shell(script, request.getfixturevalue("project"), programs)
     assert done.returncode == 0, done.stdout[-5000:]

@@ -18,7 +18,7 @@ entries:
     # expect:
     #   tier: avx2
     #   executes:
-    #     - {module: "_native.*", features: [avx2]}
+    #     - {module: "_native.*", features: [fma]}
     #   never_executes:
     #     - {module: "_native.*", symbols: ["*_scalar"]}
   - model: skylake-avx512  # AVX-512 without VNNI.
