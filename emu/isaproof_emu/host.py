@@ -1,6 +1,7 @@
 """The CPU that this process runs on, as a model."""
 
 import functools
+import os
 import platform
 import struct
 import sys
@@ -15,6 +16,11 @@ from isaproof_emu.models import HOST, CpuModel
 def host_arch() -> str:
     machine = platform.machine().lower()
     return {"amd64": X86, "arm64": ARM}.get(machine, machine)
+
+
+def cores() -> int:
+    """How many this process may use."""
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 
 
 def model_from_words(words: Mapping[str, Sequence[int]]) -> CpuModel:

@@ -16,7 +16,7 @@ from typing import Any
 from isaproof_emu.cache import cache_root, cached, digest, locked
 from isaproof_emu.errors import IsaproofError
 from isaproof_emu.host import host_arch
-from isaproof_emu.provision.building import cmake_folders, incremental, run_step, settings_of
+from isaproof_emu.provision.build_steps import cmake_folders, incremental, run_step, settings_of
 from isaproof_emu.provision.environment import Environment, environment_with
 from isaproof_emu.provision.interpreter import Interpreter, interpreter, with_headers
 from isaproof_emu.provision.sources import fingerprints

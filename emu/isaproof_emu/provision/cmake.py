@@ -9,7 +9,8 @@ from pathlib import Path
 
 from isaproof_emu.cache import cache_root, digest, locked, status
 from isaproof_emu.errors import WrongCallError
-from isaproof_emu.provision.building import cmake_folders, incremental, run_step, settings_of
+from isaproof_emu.host import cores
+from isaproof_emu.provision.build_steps import cmake_folders, incremental, run_step, settings_of
 from isaproof_emu.provision.sources import fingerprints
 
 # Optimised, since the compiler's own vectorising is under test, but without NDEBUG: a test often
@@ -39,7 +40,7 @@ def built_tree(
     ctest = shutil.which("ctest", path=path) or "ctest"
     tree = cache_root() / "work" / digest(str(source), arch, ctest, settings_of(environ), owner)
     configure = ["cmake", "-S", str(source), "-B", str(tree), *_BUILD_TYPE, *options]
-    build = ["cmake", "--build", str(tree), "--parallel", str(os.cpu_count() or 1)]
+    build = ["cmake", "--build", str(tree), "--parallel", str(cores())]
     with locked(tree):
         doing = f"building {source.name} for {arch}"
         with status(doing), incremental(tree, source, fingerprints(source)):

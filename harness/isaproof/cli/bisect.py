@@ -1,6 +1,5 @@
 """`isaproof bisect`: find what a command requires of the CPU."""
 
-import os
 import textwrap
 from collections.abc import Iterator
 from pathlib import Path
@@ -11,7 +10,7 @@ from isaproof.bisect import Bisection, Findings, Outcome, Trial
 from isaproof.cli.options import backend_option, json_option, package_options, write_json
 from isaproof.jobs import Packages
 from isaproof_emu.features import ARM, X86
-from isaproof_emu.host import host_arch
+from isaproof_emu.host import cores, host_arch
 
 _ARCHITECTURES = {X86: X86, "x86-64": X86, "amd64": X86, ARM: ARM, "arm64": ARM}
 _HEADINGS = {
@@ -61,13 +60,12 @@ def command(
     command_line: tuple[str, ...],
 ) -> None:
     """Find the features that COMMAND requires, and the CPUs that it fails on."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     findings = Bisection(
         arch=_ARCHITECTURES.get(arch or host_arch(), X86),
         command=command_line,
         packages=Packages(with_, no_deps, python),
         backend=backend,
-        workers=jobs or cores or 1,
+        workers=jobs or cores(),
         timeout=timeout,
         progress=_show_progress,
     ).run()

@@ -17,6 +17,7 @@ from isaproof.matrix import github, markdown, page, result_file, runner, termina
 from isaproof.matrix.entries import FILE_NAME, Entry, load, named, nearest_file
 from isaproof.matrix.results import EntryResult, ShardResult, Status, merge, overall
 from isaproof_emu.errors import WrongCallError
+from isaproof_emu.host import cores
 
 _INTERRUPTED = 130
 
@@ -96,7 +97,7 @@ def command(
         results = [result for result in results if result.name in running]
         progress = Console(stderr=True, highlight=False)
         try:
-            with closing(runner.run(file, shards, jobs or runner.cores(), progress)) as finished:
+            with closing(runner.run(file, shards, jobs or cores(), progress)) as finished:
                 for entry, shard_result in finished:
                     results.append(_result(entry, shard_result))
         except KeyboardInterrupt:

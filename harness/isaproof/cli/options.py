@@ -29,6 +29,9 @@ def output_option(flag: str, name: str, help: str) -> Callable[[F], F]:
 
 
 json_option = output_option("--json", "json_file", "Write the result to FILE as JSON.")
+keep_going_option = click.option(
+    "--keep-going", is_flag=True, help="List every offending function in one run."
+)
 backend_option = click.option(
     "--backend",
     type=click.Choice([AUTO, *BACKENDS], case_sensitive=False),

@@ -9,7 +9,13 @@ import click
 from isaproof.bugreport.fitting import short_name
 from isaproof.bugreport.reading import Reading, read_report
 from isaproof.bugreport.stand_in import guest_for
-from isaproof.cli.options import backend_option, json_option, package_options, write_json
+from isaproof.cli.options import (
+    backend_option,
+    json_option,
+    keep_going_option,
+    package_options,
+    write_json,
+)
 from isaproof.cli.run import execute
 from isaproof.jobs import Packages
 from isaproof_emu.errors import IsaproofError, WrongCallError
@@ -38,7 +44,7 @@ The report names no CPU that the crash can be reproduced on. Send the reporter t
 @backend_option
 @package_options
 @json_option
-@click.option("--keep-going", is_flag=True, help="List every offending function in one run.")
+@keep_going_option
 @click.argument("command_line", metavar="[-- COMMAND...]", nargs=-1, type=click.UNPROCESSED)
 def command(
     report: BinaryIO,

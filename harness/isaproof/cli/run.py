@@ -8,7 +8,13 @@ from pathlib import Path
 
 import click
 
-from isaproof.cli.options import backend_option, json_option, package_options, write_json
+from isaproof.cli.options import (
+    backend_option,
+    json_option,
+    keep_going_option,
+    package_options,
+    write_json,
+)
 from isaproof.diagnosis import remarks
 from isaproof.jobs import Packages, prepare
 from isaproof_emu.backends import choose
@@ -59,7 +65,7 @@ def execute(
 @backend_option
 @package_options
 @json_option
-@click.option("--keep-going", is_flag=True, help="List every offending function in one run.")
+@keep_going_option
 @click.option("--trace", is_flag=True, help="Record which features' instructions ran, and where.")
 @click.option("--cpuinfo-of", metavar="M", help="Show the guest another CPU's /proc/cpuinfo.")
 @click.argument("words", metavar="-- COMMAND...", nargs=-1, required=True)

@@ -31,10 +31,6 @@ _OWN_WORDS = "isaproof: "
 _SLOWEST_FIRST = ("sde", "docker", "qemu", "native")
 
 
-def cores() -> int:
-    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
-
-
 class _Process:
     def __init__(self, entry: Entry, assignment: Assignment, workers: int) -> None:
         self.entry, self.assignment, self.workers = entry, assignment, workers
