@@ -10,11 +10,12 @@ from isaproof_emu.runner import run_apart
 
 pytestmark = pytest.mark.skipif(host_arch() != "x86_64", reason="the specimens are x86 programs")
 each_backend = pytest.mark.parametrize("backend", ["native", "qemu"])
-IN_FILES = ["direct", "thread", "blocked", "handler", "fork", "spawn", "exec", "fexecve", "dlopen"]
-UNPROVEN = ["bare", "busy", "junk", "goto"]
-GENERATED = ["rwx", "shared", "straddle", "mprotect", "twice", "second", "moved", "self"]
+IN_FILES = ["direct", "thread", "blocked", "handler", "fork", "spawn", "exec", "fexecve"]
+IN_FILES += ["dlopen", "dropped"]
+UNPROVEN = ["bare", "busy", "junk", "goto", "table", "tables"]
+GENERATED = ["rwx", "shared", "straddle", "mprotect", "twice", "second", "moved", "self", "copied"]
 # qemu runs this instruction itself, and gives us no moment to plant a trap in these.
-BEYOND_QEMU = ["twice", "bare", "busy"]
+BEYOND_QEMU = ["twice", "bare", "busy", "table", "tables", "copied"]
 
 
 @pytest.fixture
@@ -59,6 +60,12 @@ def test_every_route_runs_where_the_feature_is(run, hiding, way):
     assert (result.output.splitlines()[-1], result.exit_status, result.events) == ("ran", 0, ())
 
 
+@each_backend
+def test_more_doubts_than_can_be_watched_are_reported(run, hiding, backend):
+    (item, *_) = run("ivybridge", backend, hiding[0], "crowd").of_type(Unchecked)
+    assert item.where.startswith(str(hiding[0]))
+
+
 @pytest.mark.parametrize("way", ["direct", "thread", "handler", "busy"])
 def test_program_with_no_unwind_data_at_all(run, build, way):
     flags = ["-pthread", "-s", "-fno-asynchronous-unwind-tables", "-no-pie", "-fno-pie"]
@@ -83,6 +90,8 @@ def test_static_program_started_by_a_script(run, build, tmp_path, backend):
         "between",
         "inside",
         "constants",
+        "flags",
+        "keys",
         "handled",
         "default",
         "ignored",

@@ -27,6 +27,20 @@ __attribute__((noinline)) void offend(void) { __asm__ volatile(ILLEGAL); }
 __asm__(".text\nret\n.byte 0x48, 0xb8\nbare: " ILLEGAL "ret\n.fill 8, 1, 0x90\nret\n");
 extern char bare[];
 
+// Pages that each start with a harmless function. Behind junk that looks like a table, and with
+// nothing that refers to them, come one or six illegal instructions and the end of a function.
+#define DISGUISED ".byte 6, 6, 6\n" ILLEGAL "ret\n.fill 26, 1, 6\n"
+#define PAGE_OF(count) ".balign 4096, 6\nret\n.rept " #count "\n" DISGUISED ".endr\n"
+__asm__(".text\n.balign 4096, 6\ndisguises: .rept 6\n" PAGE_OF(1) ".endr\n" PAGE_OF(
+    6) ".balign 4096, 6\n");
+extern char disguises[];
+
+// Each page runs for too long to be followed step by step, and only then the first one's fault.
+static void after_busy_pages(char* volatile first, int pages) {
+  for (int i = 0; i < 1000 * pages; ++i) ((function)(first + i / 500 % pages * PAGE))();
+  ((function)(first + 4))();
+}
+
 __attribute__((noinline)) void behind_junk(void) {
   __asm__ volatile("jmp 1f\n.byte 0x48, 0xb8\n1: " ILLEGAL ".fill 3, 1, 0x90");
 }
@@ -108,6 +122,20 @@ int main(int argc, char** argv) {
     pthread_t thread;
     pthread_create(&thread, 0, (void* (*)(void*))(void*)indirect, 0);
     pthread_join(thread, 0);
+  } else if (WAY("table") || WAY("tables")) {  // More pages than there are debug registers.
+    after_busy_pages(disguises, WAY("table") ? 1 : 6);
+  } else if (WAY("crowd")) {
+    after_busy_pages(disguises + 6 * PAGE, 1);
+  } else if (WAY("copied")) {
+    unsigned char* code = map(RWX, MAP_PRIVATE, -1);
+    memset(code, 6, PAGE);
+    memcpy(code + 4, illegal, sizeof illegal);
+    *code = 0xc3;
+    after_busy_pages((char*)code, 1);
+  } else if (WAY("dropped")) {  // A page that has run is read from the file again.
+    for (int i = 0; i < 2; ++i)
+      madvise((void*)((long)offend & -PAGE), PAGE, i ? 24 : MADV_DONTNEED);
+    offend();
   } else if (WAY("goto")) {
     interpret((unsigned char[]){0, 1, 2}, 5000);
   } else if (WAY("junk")) {

@@ -43,6 +43,14 @@ static int after_generated_code(void) {
   return 0;
 }
 
+// A JVM asks the CPU who it is like this: pushf; nop; popf; nop; nop; ret.
+static int saves_its_flags(void) {
+  const unsigned char code[] = {0x9c, 0x90, 0x9d, 0x90, 0x90, 0xc3, 6, BYTES};
+  void* page = mmap(0, 4096, 7, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  ((void (*)(void))memcpy(page, code, sizeof code))();
+  return 0;
+}
+
 static sigjmp_buf recovery;
 static volatile int caught;
 static void jump_out(int number) { siglongjmp(recovery, number); }
@@ -103,6 +111,8 @@ static int run(const char* name) {
   if (!strcmp(name, "between")) return differs(between);
   if (!strcmp(name, "inside")) return differs(inside_a_function());
   if (!strcmp(name, "constants")) return after_generated_code();
+  if (!strcmp(name, "flags")) return saves_its_flags();
+  if (!strcmp(name, "keys")) return pkey_alloc(0, 0) >= 0 && pkey_get(0) < 0;  // As V8 does.
   if (!strcmp(name, "handled")) return keeps_signal_state(jump_out);
   if (!strcmp(name, "default")) return keeps_signal_state(SIG_DFL);
   if (!strcmp(name, "ignored")) return keeps_signal_state(SIG_IGN);

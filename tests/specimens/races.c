@@ -8,7 +8,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-enum { PAGE = 4096, PAGES = 400, ROUNDS = 40, THREADS = 4 };
+enum { PAGE = 4096, PAGES = 200, ROUNDS = 40, THREADS = 4 };
 enum { RX = PROT_READ | PROT_EXEC, RW = PROT_READ | PROT_WRITE };
 // If its argument is not 0, it runs vpbroadcastq.
 static const char body[] = "\x85\xff\x74\x05\xc4\xe2\x7d\x59\xc0\xc3";

@@ -1,6 +1,7 @@
 """An executable or shared library: its layout, symbols and source lines."""
 
 import bisect
+import contextlib
 import functools
 import os
 import struct
@@ -63,6 +64,20 @@ class Module:
             if load.p_flags & 1 and span.start < end and start < span.stop:
                 return span, load.p_vaddr - load.p_offset
         return range(0), 0
+
+    @functools.cached_property
+    def _data_sections(self) -> list[range]:
+        with contextlib.suppress(*DAMAGED):
+            return [
+                range(section["sh_offset"], section["sh_offset"] + section["sh_size"])
+                for section in self.elf.iter_sections()
+                if section["sh_type"] != "SHT_NOBITS" and not section["sh_flags"] & _SHF_EXECINSTR
+            ]
+        return []
+
+    def is_data(self, offset: int) -> bool:
+        """Whether a section says so. Older linkers put constants in the executable segment."""
+        return any(offset in section for section in self._data_sections)
 
     def address_of(self, offset: int) -> int:
         return offset + self.code_segment(offset, offset + 1)[1]

@@ -7,8 +7,9 @@ from dataclasses import dataclass, field, replace
 from isaproof_emu.emulation.abilities import TRUSTED, parse_version
 from isaproof_emu.features import X86
 from isaproof_emu.records import Event, Guest, Unchecked
-from isaproof_emu.tracing.linux import MAP_SHARED, PAGE, PROT_EXEC, PROT_WRITE
+from isaproof_emu.tracing.linux import MAP_SHARED, PAGE, PROT_EXEC, PROT_WRITE, page_ceiling
 from isaproof_emu.tracing.memory import Memory
+from isaproof_emu.tracing.task import Syscall
 from isaproof_emu.traps.image import CHUNK, CONTEXT, Image
 from isaproof_emu.traps.regions import Region, Regions
 from isaproof_emu.traps.sites import TRAP_BYTE, Findings, Grade, Scope
@@ -24,6 +25,8 @@ _LEAKS = {
 _OLDER_LEAKS = {"rdseed": ("rdrand", rb"\x0f\xc7[\xf8-\xff]"), "bmi2": ("fpu", _LEAKS["bmi2"][1])}
 _PREFIXES = bytes([0x26, 0x2E, 0x36, 0x3E, 0x64, 0x65, 0x66, 0x67, *range(0x40, 0x50)])
 _OVERLAP = 8
+# Any large table holds the two bytes of these by chance, so that alone is no reason to report it.
+_COMMON_IN_DATA = ("pni", "3dnowext")
 
 
 def leaks_of(guest: Guest) -> dict[str, bytes]:
@@ -56,6 +59,21 @@ class Plants:
             ]
             self.originals |= {new + offset: byte for offset, byte in kept}
 
+    def keep_through(self, call: Syscall) -> None:
+        """The call throws private pages away, so those of a file come back without our traps."""
+        start, length, *_ = call.arguments
+        memory, trap = call.task.memory, bytes([TRAP_BYTE])
+        span = range(start, start + page_ceiling(length))
+        planted = [at for at in self.originals if at in span and memory.read(at, 1) == trap]
+
+        def plant_again(_: int) -> None:
+            for address in planted:
+                if memory.read(address, 1) == bytes([self.originals[address]]):
+                    memory.write(address, trap)
+
+        if planted:
+            call.task.on_return = plant_again
+
     def restore(self, address: int, code: bytes) -> bytes:
         if code[:1] == bytes([TRAP_BYTE]) and address in self.originals:
             return bytes([self.originals[address]]) + code[1:]
@@ -69,18 +87,22 @@ class LeakTraps:
         self._emit = emit
         self.scope = Scope.serving(self._wanted)
 
-    def _leaking(self, data: bytes, findings: Findings, shift: int) -> Iterator[tuple[int, int]]:
-        """The index in `data` and the grade of each leak. An index is a site less `shift`."""
+    def _starts(self, data: bytes) -> set[int]:
+        """Where a leak would begin, if these bytes are code that is read that way."""
+        starts, at = set[int](), -1
+        while found := self._pattern.search(data, at + 1):
+            at = found.start()
+            before = data[max(at - _OVERLAP, 0) : at]
+            starts.update(range(at - len(before) + len(before.rstrip(_PREFIXES)), at + 1))
+        return starts
+
+    def _leaking(self, starts: set[int], findings: Findings) -> Iterator[tuple[int, int]]:
+        """Those of `starts` that are sites, with their grades."""
         graded = {(name, int(Grade.CERTAIN)): found for name, found in findings.sure.items()}
-        grades = {
-            at: grade
-            for (name, grade), found in (*graded.items(), *findings.doubts.items())
-            if self._wanted(name)
-            for at in found
-        }
-        for at, grade in grades.items():
-            if self._pattern.match(data[at - shift : at - shift + _OVERLAP].lstrip(_PREFIXES)):
-                yield at - shift, grade
+        for (name, grade), found in (*graded.items(), *findings.doubts.items()):
+            least = Grade.POSSIBLE if name in _COMMON_IN_DATA else Grade.UNLIKELY
+            if self._wanted(name) and grade >= least:
+                yield from ((at, grade) for at in starts.intersection(found))
 
     def _plant(
         self, memory: Memory, plants: Plants, address: int, byte: int, grade: int, where: str
@@ -88,7 +110,7 @@ class LeakTraps:
         if grade >= Grade.LIKELY:
             plants.originals[address] = byte
             memory.write(address, bytes([TRAP_BYTE]))
-        elif grade == Grade.POSSIBLE:
+        else:
             self._emit(Unchecked(where, "bytes there may be data, or code that qemu wrongly runs"))
 
     def mapped(self, memory: Memory, plants: Plants, region: Region, flags: int) -> None:
@@ -105,12 +127,15 @@ class LeakTraps:
     def _plant_file(self, memory: Memory, plants: Plants, region: Region, image: Image) -> None:
         for chunk in range(region.offset // CHUNK, region.offset_of(region.end - 1) // CHUNK + 1):
             data = image.read(chunk * CHUNK, CHUNK + _OVERLAP)
-            if self._pattern.search(data):
-                base = region.start - region.offset + chunk * CHUNK
-                for index, grade in self._leaking(data, image.findings(chunk, self._wanted), 0):
-                    if region.start <= base + index < region.end:
-                        where = f"{image.path}+{chunk * CHUNK + index:#x}"
-                        self._plant(memory, plants, base + index, data[index], grade, where)
+            if not (starts := self._starts(data)):
+                continue
+            for index, grade in self._leaking(starts, image.findings(chunk, self._wanted)):
+                offset = chunk * CHUNK + index
+                address = region.start - region.offset + offset
+                is_data = grade < Grade.LIKELY and image.module and image.module.is_data(offset)
+                if region.start <= address < region.end and not is_data:
+                    where = f"{image.path}+{offset:#x}"
+                    self._plant(memory, plants, address, data[index], grade, where)
 
     def protecting(self, memory: Memory, plants: Plants, region: Region) -> None:
         """The guest is about to change a protection."""
@@ -125,11 +150,11 @@ class LeakTraps:
         for first in range(start, end, CHUNK):
             last, base = min(first + CHUNK, end), max(first - CONTEXT, start)
             data = memory.read(base, last + CONTEXT - base)
-            if self._pattern.search(data):
+            if starts := {base + index for index in self._starts(data)}:
                 from isaproof_emu.traps.scan import scan
 
-                for index, grade in self._leaking(data, scan(data, base, range(first, last)), base):
-                    yield base + index, data[index], grade
+                for address, grade in self._leaking(starts, scan(data, base, range(first, last))):
+                    yield address, data[address - base], grade
 
     def check_generated(self, memory: Memory, plants: Plants, start: int, end: int) -> None:
         for address, byte, grade in self._find_generated(memory, start, end):

@@ -63,6 +63,7 @@ class QemuPolicy(Policy):
             yield Rule("memfd_create")
         if self._leaks:
             yield Rule("mremap")
+            yield Rule("madvise", (equals(2, linux.MADV_DONTNEED),))
             yield Rule("mprotect", (equals(1, PAGE), equals(2, linux.PROT_READ)))
 
     def called(self, call: Syscall) -> None:
@@ -79,6 +80,8 @@ class QemuPolicy(Policy):
         elif call.name == "memfd_create":
             if task.memory.string(call.arguments[0]) == b"qemu-open":
                 task.watcher = self._until_rewound
+        elif call.name == "madvise":
+            emulator.plants.keep_through(call)
         elif call.name == "mremap":
             old, _, length, *_ = call.arguments
             task.on_return = lambda new: emulator.plants.moved(old, new, page_ceiling(length))

@@ -9,6 +9,7 @@ from isaproof_emu.features import ARM, X86, numbered
 
 PAGE = 4096
 AT_FDCWD = -100
+MADV_DONTNEED = 4
 PROT_READ, PROT_WRITE, PROT_EXEC = 1, 2, 4
 MAP_SHARED, MAP_PRIVATE, MAP_FIXED, MAP_ANONYMOUS = 1, 2, 0x10, 0x20
 CLONE_VM, CLONE_SIGHAND, CLONE_THREAD, CLONE_CLEAR_SIGHAND = 0x100, 0x800, 0x10000, 1 << 32
@@ -77,7 +78,7 @@ _ABIS = {
             rt_sigprocmask:14 rt_sigreturn:15
             mremap:25 madvise:28 shmat:30 clone:56 fork:57 vfork:58 execve:59
             personality:135 prctl:157 arch_prctl:158 openat:257 dup3:292 memfd_create:319
-            execveat:322 pkey_mprotect:329 clone3:435 openat2:437"""
+            execveat:322 pkey_mprotect:329 pkey_alloc:330 clone3:435 openat2:437"""
         ),
     ),
     ARM: Abi(
@@ -91,7 +92,8 @@ _ABIS = {
         syscall_length=4,
         calls=numbered(
             """dup3:24 openat:56 close:57 lseek:62 write:64 prctl:167 clone:220 execve:221
-            mremap:216 mmap:222 mprotect:226 memfd_create:279 execveat:281 clone3:435 openat2:437"""
+            mremap:216 mmap:222 mprotect:226 madvise:233 memfd_create:279 execveat:281
+            clone3:435 openat2:437"""
         ),
     ),
 }

@@ -26,6 +26,7 @@ UNKNOWN, START, INSIDE = range(3)
 _MARKS = [bytes([START] + [INSIDE] * (length - 1)) for length in range(16)]
 _IS_BRANCH = bytes(flow == BRANCH for flow in range(256))
 _SHORTEST_BLOCK = 4
+_FORESIGHT = 64
 
 
 @dataclass(slots=True)
@@ -104,6 +105,28 @@ class Stretch:
         for address, marks in path.marks.items():
             at = address - self.base
             self.state[at : at + len(marks)] = marks
+
+    def is_doomed(self, entry: int) -> bool:
+        """Whether every way from `entry` soon meets an instruction that faults on any CPU."""
+        pending, seen, faults = [entry], set(), False
+        while pending:
+            if (address := pending.pop()) in seen:
+                continue
+            seen.add(address)
+            if len(seen) > _FORESIGHT or not self.base <= address <= self.end - LONGEST_INSTRUCTION:
+                return False
+            instruction = self.decoder_at(address).decode()
+            flow = FLOWS[instruction.code]
+            if instruction.is_invalid or instruction.is_privileged:
+                faults = True
+            elif flow not in (NEXT, BRANCH, JUMP, JUNK):
+                return False
+            else:
+                pending += [instruction.next_ip] if flow != JUMP else []
+                pending += (
+                    [instruction.near_branch_target] if instruction.near_branch_target else []
+                )
+        return faults
 
     def follow(self, entry: int, *, proving: bool, give_up_below: int = 0) -> Path:
         """Walk from `entry` up to code that is already claimed.

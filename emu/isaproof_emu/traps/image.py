@@ -30,19 +30,9 @@ _Stored = tuple[dict[str, bytes], dict[tuple[str, int], bytes]]
 @functools.cache
 def _scanner_identity() -> str:
     package = Path(__file__).parents[1]
-    sources = (
-        "traps/scan.py",
-        "traps/flow.py",
-        "traps/sieve.py",
-        "traps/sweep.py",
-        "traps/opcodes.py",
-        "traps/references.py",
-        "traps/image.py",
-        "decode/x86.py",
-        "features.py",
-        "elf/unwind_index.py",
-    )
-    return digest([zlib.crc32((package / name).read_bytes()) for name in sources])
+    scanner = ("flow", "image", "opcodes", "references", "scan", "sieve", "sites", "sweep")
+    sources = [f"traps/{name}" for name in scanner] + ["decode/x86", "features", "elf/unwind_index"]
+    return digest([zlib.crc32((package / f"{name}.py").read_bytes()) for name in sources])
 
 
 class Image:

@@ -18,7 +18,8 @@ class Interest:
         self._features = job.guest.cpu.features
         # A hypervisor can hide a feature that still executes, but not one whose registers are off.
         host = host_model().features
-        gates = {"avx512": "avx512f", "amx": "amx_tile"}
+        # Nor has any CPU that runs virtual machines today 3DNow, which many tables look like.
+        gates = {"avx512": "avx512f", "amx": "amx_tile", "3dnow": "3dnow"}
         self._host_traps = tuple(prefix for prefix, gate in gates.items() if gate not in host)
         self._wanted: dict[str, bool] = {}
 

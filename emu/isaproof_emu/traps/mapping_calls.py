@@ -18,9 +18,9 @@ from isaproof_emu.traps.regions import Backing, Region
 from isaproof_emu.traps.sites import Scope
 from isaproof_emu.traps.space import Space, closed_prot
 
-_MADV_DONTNEED, _SHM_EXEC, _READ_IMPLIES_EXEC, _PROT_GROWSDOWN = 4, 0o100000, 0x400000, 1 << 24
+_SHM_EXEC, _READ_IMPLIES_EXEC, _PROT_GROWSDOWN = 0o100000, 0x400000, 1 << 24
 _MAP_TYPE, _MAP_FIXED_NOREPLACE, _MREMAP_DONTUNMAP = 0xF, 0x100000, 4
-_RIGHTS = 7
+_RIGHTS, _DONTNEED_LOCKED = 7, 24
 
 RULES = (
     Rule("mmap", (any_of(2, PROT_EXEC),)),
@@ -31,7 +31,8 @@ RULES = (
     Rule("pkey_mprotect"),
     Rule("munmap"),
     Rule("mremap"),
-    Rule("madvise", (equals(2, _MADV_DONTNEED),)),
+    # These throw away the private copy of a page, and our traps with it.
+    *(Rule("madvise", (equals(2, advice),)) for advice in (linux.MADV_DONTNEED, _DONTNEED_LOCKED)),
     Rule("shmat", (any_of(2, _SHM_EXEC),)),
     Rule("personality", (any_of(0, _READ_IMPLIES_EXEC),)),
 )

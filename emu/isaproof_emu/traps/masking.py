@@ -1,8 +1,9 @@
-"""Answer for the CPU: CPUID, XGETBV, the auxiliary vector and the kernel's word on AMX."""
+"""Answer for the CPU: CPUID, XGETBV, the auxiliary vector and the kernel's word on features."""
 
 import errno
 import os
 import struct
+from collections.abc import Iterator
 
 from isaproof_emu import features, probe
 from isaproof_emu.cpuid import cpuid_table
@@ -17,6 +18,8 @@ _AT_HWCAP, _AT_HWCAP2, _HWCAP2_FSGSBASE = 16, 26, 2
 _GET_XCOMP_SUPP, _GET_XCOMP_PERM, _REQ_XCOMP_PERM = 0x1021, 0x1022, 0x1023
 _LOW = 0xFFFFFFFF
 
+CALLS = ("arch_prctl", "pkey_alloc")
+
 
 class Mask:
     def __init__(self, cpu: CpuModel) -> None:
@@ -24,13 +27,17 @@ class Mask:
         self._xcr0 = features.xcr0(cpu.features)
         self._leaves = cpuid_table(cpu, os.cpu_count() or 1, probe.cpuid)
 
-    def rules(self) -> list[Rule]:
-        calls = (_GET_XCOMP_SUPP, _GET_XCOMP_PERM, _REQ_XCOMP_PERM)
-        hidden = "amx_tile" not in self._cpu.features
-        return [Rule("arch_prctl", (equals(0, call),)) for call in calls if hidden]
+    def rules(self) -> Iterator[Rule]:
+        if "amx_tile" not in self._cpu.features:
+            for call in (_GET_XCOMP_SUPP, _GET_XCOMP_PERM, _REQ_XCOMP_PERM):
+                yield Rule("arch_prctl", (equals(0, call),))
+        if "pku" not in self._cpu.features:  # Whoever gets a key goes on to rdpkru, as V8 does.
+            yield Rule("pkey_alloc")
 
-    def arch_prctl(self, call: Syscall) -> None:
-        if call.arguments[0] & _LOW == _REQ_XCOMP_PERM:
+    def called(self, call: Syscall) -> None:
+        if call.name == "pkey_alloc":
+            call.skip(-errno.ENOSPC)
+        elif call.arguments[0] & _LOW == _REQ_XCOMP_PERM:
             call.skip(-errno.EOPNOTSUPP)
         elif call.task.memory.read(call.arguments[1], 8):
             call.task.memory.write(call.arguments[1], struct.pack("<Q", self._xcr0 | 3))

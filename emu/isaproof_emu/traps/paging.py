@@ -1,19 +1,27 @@
 """The page faults by which a program enters unchecked code, or writes to checked code."""
 
 import contextlib
+import re
 import signal
 import struct
 from collections.abc import Callable, Iterator
 
 from isaproof_emu.tracing.linux import ABI, PAGE, PROT_EXEC, PROT_WRITE, WORD, Request, page_floor
 from isaproof_emu.tracing.task import Task
+from isaproof_emu.traps.breakpoints import grouped
 from isaproof_emu.traps.image import CHUNK
 from isaproof_emu.traps.regions import Region
 from isaproof_emu.traps.sites import LONGEST_INSTRUCTION, Grade
 from isaproof_emu.traps.space import Page, Space, closed_prot, open_prot
 
 # How many instructions of a page to watch one by one before deciding what its doubts are.
-_STEPS = {Grade.UNLIKELY: 300, Grade.POSSIBLE: 3000, Grade.LIKELY: 3000, Grade.CERTAIN: 0}
+_STEPS = {
+    Grade.MIDWAY: 300,
+    Grade.UNLIKELY: 300,
+    Grade.POSSIBLE: 3000,
+    Grade.LIKELY: 3000,
+    Grade.CERTAIN: 0,
+}
 _STEPS_FOR_A_TRACE = 100
 _STEPS_PER_VISIT = 10
 MAX_REWRITES = 20_000
@@ -21,6 +29,8 @@ _REWRITES_PER_SELF_WRITE = 50
 _FAULTS = (signal.SIGILL, signal.SIGSEGV, signal.SIGTRAP, signal.SIGBUS, signal.SIGFPE)
 _ONLY_FAULTS = WORD & ~sum(1 << number - 1 for number in _FAULTS)
 _SYSCALL, _INTERRUPTS = b"\x0f\x05", (b"\xcc", b"\xcd")
+_PUSHES_FLAGS = re.compile(rb"[\x40-\x4f\x66]?\x9c")
+_POPS_FLAGS = re.compile(rb"[\x40-\x4f\x66]?[\x9d\xcf]")
 _STUB_BYTES, _FIRST_STUB = 16, 64
 
 
@@ -88,8 +98,7 @@ class Paging:
         if decided:
             self._settle(task, space, region, start)
         else:
-            space.open.discard(start)
-            space.protect(task, start, start + PAGE, closed_prot(region.prot) & ~PROT_WRITE)
+            space.shut(task, start)
 
     def _patience(self, space: Space, page: Page) -> int:
         def steps(name: str, grade: int) -> int:
@@ -114,7 +123,11 @@ class Paging:
                 return not self._absorb(task, number)
             space.steps[start] += 1
             registers = task.registers()
-            if page_floor(registers[ABI.pc]) != start:
+            if _PUSHES_FLAGS.match(code):  # Popping our trap flag later would raise SIGTRAP.
+                (flags,) = space.memory.read(registers[ABI.sp] + 1, 1)
+                space.memory.write(registers[ABI.sp] + 1, bytes([flags & ~1]))
+            # After popf the kernel takes the next step's trap flag for the program's own.
+            if page_floor(registers[ABI.pc]) != start or _POPS_FLAGS.match(code):
                 return False
             self._prove(task, space, region, start, registers[ABI.pc])
             if not page.doubts or space.steps[start] >= patience:
@@ -166,17 +179,26 @@ class Paging:
         space.open.add(start)
         likely = {at: name for at, (name, grade) in doubts.items() if grade >= Grade.LIKELY}
         space.plant(task, region, start, likely)
-        possible = {
-            at: name
+        unsure = {
+            at: (name, grade)
             for at, (name, grade) in doubts.items()
-            if grade == Grade.POSSIBLE and space.interest.is_vital(name)
+            if grade < Grade.LIKELY and space.interest.is_vital(name)
         }
-        if possible and space.breakpoints.add(task, possible):
-            self._pause_others(task, True)
-        elif possible:
-            first = min(possible)
-            reason = f"bytes beside busy code may be data, or code that needs {possible[first]}"
-            space.unchecked(region, first, reason)
+        if not (groups := grouped(unsure)):
+            return
+        ousted = space.breakpoints.add(task, groups)
+        if ousted is None:
+            first = max(sorted(unsure), key=lambda at: unsure[at][1])
+            name, grade = unsure[first]
+            if grade > Grade.MIDWAY:
+                reason = f"bytes beside busy code may be data, or code that needs {name}"
+                space.unchecked(region, first, reason)
+            return
+        for other, its_doubts in ousted.items():
+            space.pages[other].doubts = its_doubts
+            space.steps[other] = max(_STEPS.values())
+            space.shut(task, other)
+        self._pause_others(task, True)
 
     def _rewrite(self, task: Task, space: Space, region: Region, page: int, pc: int) -> None:
         views = [(region, page), *space.regions.other_views(region, page)]

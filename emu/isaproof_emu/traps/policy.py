@@ -17,9 +17,8 @@ from isaproof_emu.tracing.memory import mappings
 from isaproof_emu.tracing.reports import thread_state
 from isaproof_emu.tracing.seccomp import Rule
 from isaproof_emu.tracing.task import Syscall, Task
-from isaproof_emu.traps import mapping_calls, signal_state, sites
+from isaproof_emu.traps import mapping_calls, masking, signal_state, sites
 from isaproof_emu.traps.interest import Interest
-from isaproof_emu.traps.masking import Mask
 from isaproof_emu.traps.paging import Paging
 from isaproof_emu.traps.regions import Region
 from isaproof_emu.traps.signal_state import SignalState
@@ -36,7 +35,7 @@ class TrapPolicy(DirectPolicy):
     def __init__(self, job: Job, emit: Callable[[Event], None]) -> None:
         super().__init__(job, emit)
         self._interest = Interest(job)
-        self._mask = None if job.guest.model.name == HOST else Mask(job.guest.cpu)
+        self._mask = None if job.guest.model.name == HOST else masking.Mask(job.guest.cpu)
         self._mapping = mapping_calls.MappingCalls(job, Scope.serving(self._interest.wants))
         self._paging = Paging(self._absorb, self._pause_others)
         self._spaces: dict[int, Space] = {}
@@ -56,8 +55,8 @@ class TrapPolicy(DirectPolicy):
             return
         elif handler := self._mapping.handlers.get(call.name):
             handler(call, space)
-        elif call.name == "arch_prctl" and self._mask:
-            self._mask.arch_prctl(call)
+        elif call.name in masking.CALLS and self._mask:
+            self._mask.called(call)
         else:
             self._signals[call.task.tid].called(call)
 
@@ -110,7 +109,7 @@ class TrapPolicy(DirectPolicy):
         """Bytes that might have been data are about to run."""
         pc = task.registers()[ABI.pc]
         if (group := space.breakpoints.groups.pop(pc, None)) and (region := space.regions.at(pc)):
-            space.plant(task, region, page_floor(pc), group)
+            space.plant(task, region, page_floor(pc), {at: name for at, (name, _) in group.items()})
 
     def code_at(self, task: Task, address: int) -> bytes:
         space = self._spaces.get(task.tid)
@@ -138,8 +137,8 @@ class TrapPolicy(DirectPolicy):
 
     def _enter_handler(self, task: Task, space: Space, state: SignalState, number: int) -> int:
         """Deliver a real fault, before a thread that blocks it can trap and reset its handler."""
-        rivals = [tid for tid in self._fellows(task) if self._signals[tid].blocks(number)]
-        for tid in rivals:
+        fellows = self._fellows(task)
+        for tid in [tid for tid in fellows if self._signals[tid].blocks(number)]:
             with contextlib.suppress(ProcessLookupError):
                 while thread_state(tid) == b"R":
                     linux.ptrace(linux.Request.INTERRUPT, tid)
@@ -150,7 +149,7 @@ class TrapPolicy(DirectPolicy):
         number = signal.SIGSEGV if self._is_bad_xgetbv(task, space, number) else number
         state.delivered(task, number)
         super().signalled(task, number)
-        if not rivals:
+        if not fellows:  # Any of them could come to block it before this thread next runs.
             return number
         outcome = task.advance(linux.Request.SINGLESTEP, number)
         return 0 if outcome == signal.SIGTRAP else outcome

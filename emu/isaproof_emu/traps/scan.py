@@ -16,7 +16,7 @@ from iced_x86 import Instruction
 
 from isaproof_emu.traps import flow, references
 from isaproof_emu.traps.flow import Path, Stretch
-from isaproof_emu.traps.opcodes import FLOWS, INDIRECT, KINDS
+from isaproof_emu.traps.opcodes import FLOWS, INDIRECT, KINDS, NEXT
 from isaproof_emu.traps.sites import Findings, Grade
 from isaproof_emu.traps.sweep import Body
 
@@ -26,7 +26,7 @@ _VERY_LONG = 256
 _FUNCTION = 8
 _NOP = rb"\xcc|\x66*\x90|\x66*\x2e?\x0f\x1f(?:\0|\x40\0|\x44\0\0|\x80\0{4}|\x84\0{5})"
 _ALIGNMENT, _PADDING = re.compile(rb"(?:%b)+" % _NOP), re.compile(rb"(?:\0|%b)+" % _NOP)
-# Every instruction beyond the baseline starts like this, LAHF and SAHF aside.
+# Every site starts like this, but for lahf, sahf, fisttp, xbegin and xabort: data is full of those.
 _CANDIDATE = re.compile(rb"(?=[\x66\xf0\xf2\xf3]?[\x40-\x4f]?\x0f|[\xc4\xc5\x62\x8f])")
 _UNKNOWN_RUN = re.compile(rb"\x00+")
 _WORTH_A_SWEEP = 256
@@ -106,10 +106,8 @@ class _Scan:
             grade = Grade.POSSIBLE if self.ends_like_a_function(path) else Grade.UNLIKELY
         self.stretch.claim(path)
         self.bodies.append(list(path.instructions.values()))
-        graded = {name: (name, int(grade)) for name in set(path.sites.values())}
-        self.doubts.update(
-            zip(path.sites, map(graded.__getitem__, path.sites.values()), strict=True)
-        )
+        graded = {name: (name, int(grade)) for name in set(path.sites.values())}.__getitem__
+        self.doubts.update(zip(path.sites, map(graded, path.sites.values()), strict=True))
         self.guesses.append(path)
 
     def ends_like_a_function(self, path: Path) -> bool:
@@ -139,10 +137,13 @@ class _Scan:
                 name = stretch.table.classes[stretch.decoder_at(address).decode().code]
                 if name and address not in self.doubts and candidate.start() < run.end():
                     path = settled.follow(address, proving=False, give_up_below=_LONG)
-                    if path.clean or len(path.instructions) > 2:
-                        in_junk = not stretch.state[candidate.start()]
-                        possible = in_junk and self.ends_like_a_function(path)
-                        self.doubts[address] = name, Grade.POSSIBLE if possible else Grade.UNLIKELY
+                    if not _runs_into_junk(path):
+                        if stretch.state[candidate.start()]:
+                            grade = Grade.MIDWAY
+                        else:
+                            possible = self.ends_like_a_function(path)
+                            grade = Grade.POSSIBLE if possible else Grade.UNLIKELY
+                        self.doubts[address] = name, grade
 
     @functools.cached_property
     def called(self) -> set[int]:
@@ -187,6 +188,11 @@ def _within(limit: Grade, path: Path) -> Grade:
     return Grade.UNLIKELY if limit == Grade.POSSIBLE and shapeless else limit
 
 
+def _runs_into_junk(path: Path) -> bool:
+    found = path.instructions.values()
+    return not path.clean and len(found) <= 2 and all(FLOWS[item.code] == NEXT for item in found)
+
+
 def _is_linkage_stub(path: Path) -> bool:
     flows = [FLOWS[item.code] for item in path.instructions.values()]
     return len(flows) <= 6 and INDIRECT in flows and not path.returns_at
@@ -214,6 +220,11 @@ def scan(
     work.other_readings(proven, wanted)
     if any(address in wanted for address in work.doubts):
         work.heed_references(proven)
+    unlikely = int(Grade.UNLIKELY)
+    # What would crash the program in any case cannot pass unnoticed.
+    for address in [at for at, (_, grade) in work.doubts.items() if grade <= unlikely]:
+        if address in wanted and work.stretch.is_doomed(address):
+            del work.doubts[address]
     sure = _grouped(work.sure, wanted)
     for name, addresses in sites_of(bodies, wanted).items():
         sure[name] = sorted({*addresses, *sure.get(name, ())})
@@ -222,9 +233,8 @@ def scan(
 
 def _grouped(found: dict[int, _Key], wanted: range) -> dict[_Key, list[int]]:
     addresses, groups = sorted(found), defaultdict[_Key, list[int]](list)
-    for address in addresses[
-        bisect_left(addresses, wanted.start) : bisect_left(addresses, wanted.stop)
-    ]:
+    first, last = (bisect_left(addresses, edge) for edge in (wanted.start, wanted.stop))
+    for address in addresses[first:last]:
         groups[found[address]].append(address)
     return dict(groups)
 

@@ -35,6 +35,7 @@ class Scope(IntEnum):
 class Grade(IntEnum):
     """How much bytes that nothing proves to be code look like it."""
 
+    MIDWAY = -1  # In the middle of what reads as another instruction.
     UNLIKELY = 0
     POSSIBLE = 1
     LIKELY = 2

@@ -12,17 +12,23 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from isaproof_emu.records import Event, Unchecked
-from isaproof_emu.tracing.linux import PAGE, PROT_EXEC, PROT_READ, PROT_WRITE, page_floor
+from isaproof_emu.tracing.linux import (
+    MADV_DONTNEED,
+    PAGE,
+    PROT_EXEC,
+    PROT_READ,
+    PROT_WRITE,
+    page_floor,
+)
 from isaproof_emu.tracing.memory import Memory
 from isaproof_emu.tracing.task import Task
 from isaproof_emu.traps import sites
-from isaproof_emu.traps.breakpoints import Breakpoints
+from isaproof_emu.traps.breakpoints import Breakpoints, Doubts
 from isaproof_emu.traps.image import CHUNK, CONTEXT
 from isaproof_emu.traps.interest import Interest
 from isaproof_emu.traps.regions import Region, Regions
 from isaproof_emu.traps.sites import Findings, Grade
 
-_MADV_DONTNEED = 4
 # A chunk with more sites than this waits until it is entered, even if it is scanned already.
 _FEW_SITES = 400
 
@@ -34,7 +40,7 @@ class Page:
     original: bytes
     # Offsets by class. A page can hold a thousand, so they are packed, and shared after a fork.
     planted: dict[str, "array[int]"] = field(default_factory=dict)
-    doubts: dict[int, tuple[str, int]] = field(default_factory=dict)  # It stays closed for these.
+    doubts: Doubts = field(default_factory=dict)  # It stays closed for these.
     proven: frozenset[int] = frozenset()
 
     def class_at(self, offset: int) -> str | None:
@@ -122,6 +128,12 @@ class Space:
         self._changes += 1
         return task.inject(self.site, "mprotect", start, end - start, prot) == 0
 
+    def shut(self, task: Task, start: int) -> None:
+        """Stop a checked page from executing, and keep what we know of it."""
+        self.open.discard(start)
+        if region := self.regions.at(start):
+            self.protect(task, start, start + PAGE, closed_prot(region.prot) & ~PROT_WRITE)
+
     def original(self, address: int, size: int) -> bytes:
         """Memory as it would be without our traps."""
         data = bytearray(self.memory.read(address, size))
@@ -205,7 +217,7 @@ class Space:
     def _record(
         self, task: Task, region: Region, findings: Findings, base: int, fresh: set[int]
     ) -> None:
-        for start in fresh:
+        for start in fresh if any(findings) else ():
             for doubt, found in findings.doubts.items():
                 if doubt[1] > Grade.UNLIKELY or self.interest.is_vital(doubt[0]):
                     for offset in _in_page(found, start - base):
@@ -317,7 +329,7 @@ class Space:
         self.open.difference_update(checked)
         for start in checked:
             if self.pages[start].planted and region.backing:
-                task.inject(self.site, "madvise", start, PAGE, _MADV_DONTNEED)
+                task.inject(self.site, "madvise", start, PAGE, MADV_DONTNEED)
             elif self.pages[start].planted:
                 self._write(task, region, start, self.original(start, PAGE))
         self.forget(region)
