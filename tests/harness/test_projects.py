@@ -13,6 +13,8 @@ pytestmark = [pytest.mark.downloads, pytest.mark.slow]
 FOREIGN, FOREIGN_ARCH = (
     ("cortex-a53", "aarch64") if host_arch() == "x86_64" else ("nehalem", "x86_64")
 )
+# Python's build flags and the compiler's specs both hold the cache's path.
+ODD_CACHE = {"ISAPROOF_CACHE_DIR": str(cache_root() / "tests/a caché")}
 
 C_MODULE = """
 #include <Python.h>
@@ -104,12 +106,10 @@ def wheel(folder, version, tag, requires=""):
 def test_setuptools_project_is_rebuilt_when_a_header_changes(run_pytest, need, tmp_path):
     need(FOREIGN)
     folder = write(tmp_path / "my projé", SETUPTOOLS)
-    # Python's build flags and the compiler's specs both hold the cache's path.
-    cache = {"ISAPROOF_CACHE_DIR": str(cache_root() / "tests/a caché")}
 
     def run(**env):
         options = [f"--cpu-model={FOREIGN}", "--junitxml=junit.xml"]
-        return run_pytest(*options, cwd=folder, env=cache | env)
+        return run_pytest(*options, cwd=folder, env=ODD_CACHE | env)
 
     process = run()
     assert "assert 41 == 42" in process.stdout, process.stdout
@@ -126,6 +126,22 @@ def test_pybind11_project_whose_conftest_imports_its_extension(run_pytest, need,
     assert "1 failed, 1 passed" in process.stdout, process.stdout
     assert f"in dot()   quick.cpython-{sys.version_info[0]}{sys.version_info[1]}" in process.stdout
     assert "installed by         quick 1" in process.stdout
+
+
+@pytest.mark.long
+def test_meson_project(run_pytest, need, tmp_path):
+    need(FOREIGN)
+    files = {
+        "pyproject.toml": '[build-system]\nrequires = ["meson-python"]\nbuild-backend = "mesonpy"\n'
+        '[project]\nname = "fast"\nversion = "1"',
+        "meson.build": "project('fast', 'c')\nimport('python').find_installation(pure: false)"
+        ".extension_module('_fast', 'fast.c', install: true)",
+        "fast.c": C_MODULE,
+        "answer.h": "#define ANSWER 42",
+        "test_fast.py": "import _fast\ndef test_answer(): assert _fast.answer == 42",
+    }
+    process = run_pytest(f"--cpu-model={FOREIGN}", cwd=write(tmp_path, files), env=ODD_CACHE)
+    assert process.returncode == 0, process.stdout
 
 
 def test_project_of_tests_and_dependencies_alone(run_pytest, need, tmp_path):

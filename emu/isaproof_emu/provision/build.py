@@ -60,7 +60,7 @@ class _Build:
             "CMAKE_ARGS": f"{os.environ.get('CMAKE_ARGS', '')} -DCMAKE_STRIP=/bin/true".strip(),
         }
 
-    def _call(self, hook: str, *arguments: str) -> Any:
+    def _call(self, hook: str, *arguments: Any) -> Any:
         from pyproject_hooks import BackendUnavailable, BuildBackendHookCaller
 
         own, folders = self._environment()
@@ -96,8 +96,10 @@ class _Build:
         (self._work / "setuptools.cfg").write_text(
             f"[build]\nbuild_base = {base}\n[egg_info]\negg_base = {base}\n", encoding="utf-8"
         )
-        self._requires += self._call("get_requires_for_build_wheel")
-        self._call("build_wheel", str(folder))
+        meson = self._system["build-backend"] == "mesonpy"  # It has no variable for this.
+        settings = {"build-dir": str(self._work / "meson")} if meson else None
+        self._requires += self._call("get_requires_for_build_wheel", settings)
+        self._call("build_wheel", str(folder), settings)
 
 
 def built_wheel(source: Path, python: Interpreter) -> Path:

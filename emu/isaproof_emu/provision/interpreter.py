@@ -96,6 +96,9 @@ def _fetched(arch: str, version: str) -> Interpreter:
         )
         conda.install(folder, [f"python {version}.*", with_gil], arch, glibc, if_absent=absent)
         _quote_prefix(folder)
+        # pkg-config garbles an accent in a path. Without these, Meson asks Python itself.
+        for file in folder.glob("lib/pkgconfig/python*.pc"):
+            file.unlink()
 
     folder = cached("python", f"{arch}-{version}", build, f"fetching Python {version} for {arch}")
     return Interpreter(arch, version, folder / f"bin/python{version}")

@@ -61,5 +61,8 @@ def cross_variables(arch: str) -> dict[str, str]:
     return variables | {
         "LDSHARED": f"{variables['CC']} -shared",
         "LDCXXSHARED": f"{variables['CXX']} -shared",
+        "PKG_CONFIG_LIBDIR": str(
+            cross_toolchain(arch) / "none"
+        ),  # The host's libraries do not fit.
         "CMAKE_TOOLCHAIN_FILE": str(cross_toolchain(arch) / "toolchain.cmake"),
     }

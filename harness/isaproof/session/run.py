@@ -93,10 +93,13 @@ class ModelsSession:
 
     def _announce(self, target: Target) -> None:
         terminal = self._config.pluginmanager.get_plugin("terminalreporter")
-        if terminal and len(self._targets) > 1 and self._config.option.verbose >= 0:
-            if terminal._tw.width_of_current_line:
-                terminal.line("")
+        if terminal is None:
+            return
+        if terminal._tw.width_of_current_line:
+            terminal.line("")
+        if len(self._targets) > 1 and self._config.option.verbose >= 0:
             terminal.write_sep("-", target.name)
+        terminal.flush()  # What is being fetched or built is said on stderr.
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> Generator[None, None, None]:
