@@ -69,8 +69,10 @@ def descriptor(array: NDArray[Any]) -> c_void_p:
 
 
 def memory(array: NDArray[Any]) -> c_void_p:
-    """A view of the array, which the caller keeps alive."""
-    return create("memory_create", descriptor(array), engine(), c_void_p(array.ctypes.data))
+    """A view of the array. The handle keeps the array alive."""
+    handle = create("memory_create", descriptor(array), engine(), c_void_p(array.ctypes.data))
+    vars(handle)["array"] = array
+    return handle
 
 
 def executor(primitive_desc: c_void_p, memories: Mapping[int, c_void_p]) -> Callable[[], object]:
@@ -79,4 +81,6 @@ def executor(primitive_desc: c_void_p, memories: Mapping[int, c_void_p]) -> Call
     arguments = (_Argument * len(memories))(*(_Argument(*item) for item in memories.items()))
     call("primitive_execute", primitive, stream(), len(memories), arguments)
     execute = library().dnnl_primitive_execute
-    return functools.partial(execute, primitive, stream(), len(memories), arguments)
+    run = functools.partial(execute, primitive, stream(), len(memories), arguments)
+    vars(run)["memories"] = memories
+    return run

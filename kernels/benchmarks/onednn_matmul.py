@@ -14,7 +14,7 @@ _ALLOCATE = c_void_p(-1)
 
 
 def matmul(a: NDArray[Any], b: NDArray[Any], out: NDArray[Any]) -> Callable[[], object]:
-    """A call that computes out = a @ b. The caller keeps `a` and `out` alive."""
+    """A call that computes out = a @ b."""
     engine = onednn.engine()
     shape, data_type = onednn.Dims(*b.shape), onednn.DATA_TYPES[b.dtype.name]
     any_layout = onednn.create("memory_desc_create_with_tag", 2, shape, data_type, _FORMAT_ANY)

@@ -57,8 +57,12 @@ def product(name: str, shape: str) -> Case:
     out = random((m, n), np.int32 if a.dtype.kind in "iu" else np.float32)
     packed = ik.pack(b)
     peers = {}
-    with contextlib.suppress(onednn.Unavailable):  # it has no bf16 on AVX2
+    with contextlib.suppress(onednn.Unavailable):
         peers["oneDNN"] = onednn_matmul.matmul(a, b, out)
+    if not peers and name == "bf16":  # oneDNN has none on AVX2
+        with contextlib.suppress(onednn.Unavailable):
+            a32, b32 = random(a.shape, np.float32), random(b.shape, np.float32)
+            peers["oneDNN in f32"] = onednn_matmul.matmul(a32, b32, out)
     ops = 2 * m * n * k
     return Case(
         f"{name} {shape}", lambda: ik.matmul(a, packed, out=out), peers, ops, at_peak(a, b, ops)
