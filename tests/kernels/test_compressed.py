@@ -51,9 +51,11 @@ def draw_groups(rng, k, n, make):
     return given, size, np.broadcast_to(exact if kind < 3 else exact[np.arange(k) // size], (k, n))
 
 
-def draw_weights(rng, format, k, n, guarded):
+def draw_weights(rng, format, k, n, guarded, reduced=False):
     codes = rng.integers(0, len(VALUES[format]), (k, n), np.uint8)
     codes[: k // 3, 0] = 0
+    if reduced:  # to 32 either way of the format's middle
+        codes = codes % 65 + np.uint8(96 if format == "u8" else 224)
 
     def make_scales(shape):
         if rng.integers(2):
@@ -189,6 +191,41 @@ def test_integer_sums_are_exact_at_the_extremes(kernel):
         dtype = {"u8": np.uint8, "s8": np.int8, "u4": ml_dtypes.uint4, "s4": ml_dtypes.int4}[format]
         weights = ik.Compressed(values.astype(np.int16).astype(dtype), zero_points=3)
         assert (ik.matmul(a, weights, a_group_size=k) == times(np.rint(a), values - 3)).all()
+
+
+@pytest.mark.kernels("qmatmul_s8w8")
+def test_codes_of_reduced_range_give_the_bits_of_a_row_alone(kernel, rng, guarded, sweep):
+    """On x86, more than six rows have a kernel of their own."""
+    for i in range(sweep(24, 1)):
+        m, k, n = (int(rng.integers(7, sweep(most, 20))) for most in (80, 300, 150))
+        drawn = draw_weights(rng, ("s8", "u8")[i % 2], k, n, guarded, reduced=True)
+        a, size = guarded(draw_a(rng, m, k)), a_group_for(rng, kernel)
+        options = {"a_group_size": size, "hints": ik.Hints(k_block=128, n_block=80)}
+        out = ik.matmul(a, drawn.weights, **options)
+        assert ik.last_kernel() == kernel.name
+        expected, bound = reference(a, drawn, size)
+        assert (abs(out - expected) <= bound).all(), (i, m, k, n, size)
+        assert np.array_equal(out[-1], ik.matmul(a[-1], drawn.weights, **options))
+
+
+@pytest.mark.kernels("qmatmul_s8w8")
+def test_sums_are_exact_on_both_sides_of_the_reduced_range(kernel, sweep):
+    """255 · 128 is the most that s16 holds. One such run stands in the last unit and column."""
+    a = np.full((7, 24), 127, np.float32)
+    small = ik.Compressed(np.ones((24, 17), np.int8))
+    gemm = ik.Brgemm(
+        m=7, n=17, k=24, a_dtype="f32", b_dtype="s8", a_group_size=24, batch_kind="addr"
+    )
+    runs = [(32, 32, 32, 33), (127, 1, -127, -1), (-127, -2, 127, 0), (127, 0, 1, 0), (-128,) * 4]
+    for run in runs[: sweep(None, 2)]:
+        for rows in ([16, 17, 20, 21], [18, 19, 22, 23]):
+            q = np.zeros((24, 17), np.int8)
+            q[rows, -1] = run
+            weights, want = ik.Compressed(q), times(a, q)
+            assert (ik.matmul(a, weights, a_group_size=24) == want).all(), run
+            c = np.empty_like(want)
+            gemm.execute([a, a], [small, weights], c)
+            assert (c == want + 24 * 127).all(), run
 
 
 @pytest.mark.kernels("qmatmul_f32w4", "qmatmul_s8w4")

@@ -325,3 +325,24 @@ def test_the_tile_model_enforces_the_rules():
     ]:
         with pytest.raises(RuntimeError, match=rule):
             _core.try_tile_model(config, *tiles)
+
+
+def test_an_instance_that_no_constructor_filled_in_is_refused():
+    a, c = np.ones((1, 1), np.float32), np.ones((1, 1), np.float32)
+    gemm = ik.Brgemm(m=1, n=1, k=1, a_dtype="f32", b_dtype="f32")
+    bound = [value for value in vars(_core).values() if isinstance(value, type)]
+    for kind in [*bound, ik.Compressed]:
+        bare = kind.__new__(kind)
+        if kind is _core.BatchPlan:
+            uses = [lambda plan: plan.execute(*[None] * 9, False, 0)]
+        else:
+            uses = [
+                lambda b: b.shape,
+                lambda b: ik.matmul(a, b),
+                lambda b: ik.matmul(a, b, a_group_size=8),
+                lambda b: ik.matmul(a, b, a_scale=2),
+                lambda b: gemm.execute(a, b, c),
+            ]
+        for use in uses:
+            with pytest.raises(TypeError, match="no constructor ran"):
+                use(bare)

@@ -109,9 +109,8 @@ def test_matmul_matches_the_reference(kernel, rng, sweep, guarded):
 
 @pytest.mark.kernels("matvec_*")
 def test_one_row_or_one_column(kernel, rng, sweep, guarded):
-    dtype = {"matvec_f32": ref.F32, "matvec_bf16": ref.BF16, "matvec_f16": ref.F16}[
-        kernel.operation
-    ]
+    types = {"f32": ref.F32, "bf16": ref.BF16, "f16": ref.F16, "u8": ref.U8, "s8": ref.S8}
+    dtype = types[kernel.operation.removeprefix("matvec_")]
     k, n = 131, 133
     for order in "CF":
         x, matrix = ref.values(rng, k, dtype), ref.values(rng, (k, n), dtype)
@@ -123,8 +122,9 @@ def test_one_row_or_one_column(kernel, rng, sweep, guarded):
         assert ik.last_kernel() == kernel.name
     for _ in range(sweep(20, 0)):
         k, n = pick(rng, [(between(rng, 90, 300), between(rng, 190, 300)), (67, 4200)])
-        shape = pick(rng, [(1, n, k), (n, 1, k)])
-        check_random_matmul(rng, guarded, dtype, dtype, *shape, ())
+        other = pick(rng, (ref.U8, ref.S8)) if dtype.kind in "iu" else dtype
+        call = pick(rng, [(other, dtype, 1, n, k), (dtype, other, n, 1, k)])
+        check_random_matmul(rng, guarded, *call, ())
 
 
 @pytest.mark.kernels("matmul_?8s8")
@@ -195,7 +195,8 @@ def test_callers_on_several_threads_share_packed_weights(rng, not_emulated):
 def test_s32_wraps(not_emulated):
     k = 70_000
     a, b = np.full((50, k), 255, np.uint8), np.full((k, 3), -128, np.int8)
-    assert (ik.matmul(a, b) == 2**32 - 255 * 128 * k).all()
+    for columns in (b, b[:, :1]):
+        assert (ik.matmul(a, columns) == 2**32 - 255 * 128 * k).all()
 
 
 def test_shapes_follow_numpy(rng):
@@ -284,6 +285,29 @@ def test_unaligned_arrays(rng):
         want = ref.product(a.astype(float), b.astype(float))
         assert np.array_equal(ik.matmul(unaligned(a), unaligned(b), out=out), want)
         assert np.array_equal(ik.matmul(a, b, bias=unaligned(bias), out=out), want + bias)
+
+
+@pytest.mark.parametrize("dtype", [ref.F32, ref.S8])
+def test_whole_vectors_of_output_are_not_overwritten_before_they_are_read(dtype, rng):
+    """At such widths, the kernel stores its sums in the output unless a step needs the old one."""
+    a, b = ref.values(rng, (5, 8), dtype), ref.values(rng, (8, 192), dtype)
+    product = ref.product(ref.centred(a, 0), ref.centred(b, 0))
+    old = ref.values(rng, product.shape, ref.F32)
+    out = old.copy()
+    for step in (ik.Binary("add", old), ik.Binary("add", out), ik.Sum()):
+        out[...] = old
+        assert np.array_equal(ik.matmul(a, b, post_ops=[step], out=out), product + old)
+    c = old.astype(ref.accumulator(dtype))
+    want = product + c
+    gemm = ik.Brgemm(m=5, n=192, k=8, a_dtype=dtype, b_dtype=dtype, beta=1)
+    for d in (out, c.view(np.float32)):
+        gemm.execute(a, b, c, d)
+        assert np.array_equal(d, want)
+    c[...] = old
+    want = 2 * c + old[0]
+    gemm = ik.Brgemm(m=5, n=192, k=8, a_dtype=dtype, b_dtype=dtype, beta=2)
+    gemm.execute(None, None, c, c.view(np.float32), bias=old[0], skip_accumulation=True)
+    assert np.array_equal(c.view(np.float32), want)
 
 
 def test_the_output_may_be_its_own_operand(rng):

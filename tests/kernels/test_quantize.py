@@ -58,6 +58,21 @@ def test_scales_are_no_larger_than_needed(format):
         assert (weights.dequantize() == w).all()
 
 
+@pytest.mark.parametrize(("size", "scale_dtype"), [(None, "f32"), (16, "f32"), (40, "e8m0")])
+def test_a_reduced_range_keeps_four_products_in_16_bits(size, scale_dtype, rng):
+    w = rng.standard_normal((101, 50), np.float32)
+    w[:, 0], w[:, 1], w[:, 2] = 0, 1, -abs(w[:, 2])
+    weights = ik.quantize(w, "s8", group_size=size, scale_dtype=scale_dtype, reduce_range=True)
+    parts = weights.to_dict()
+    units = np.pad(parts["q"].astype(int), [(0, 3), (0, 0)]).reshape(-1, 8, 50)
+    runs = np.concatenate([units[:, [0, 1, 4, 5]], units[:, [2, 3, 6, 7]]])
+    sums = np.maximum(runs.clip(min=0).sum(1), -runs.clip(max=0).sum(1)).max(0)
+    assert sums.max() <= 128
+    assert sums[1:].min() >= (124 if scale_dtype == "f32" else 61)
+    scales = parts["scales"].astype(np.float32)[np.arange(101) // (size or 101)]
+    assert (abs(weights.dequantize() - w) <= scales * 0.5001).all()
+
+
 def test_weights_stay_compressed_and_survive_pickling(rng):
     w = rng.standard_normal((300, 1024), np.float32).T
     weights = ik.quantize(w, "nf4", group_size=64, scale_dtype="e8m0")
@@ -88,6 +103,8 @@ def test_wrong_arguments_are_named():
         (TypeError, "scales has dtype uint8", lambda: ik.Compressed(q, scales=q[0])),
         (TypeError, "zero_points has dtype", lambda: ik.Compressed(q, zero_points=np.ones(4))),
         (ValueError, "group_size must be from 1", lambda: ik.quantize(w, "s8", group_size=0)),
+        (ValueError, "reduce_range needs the", lambda: ik.quantize(w, "u8", reduce_range=True)),
+        (ValueError, "of 8", lambda: ik.quantize(w, "s8", group_size=4, reduce_range=True)),
         (ValueError, "w holds a NaN", lambda: ik.quantize(w * np.inf, "s8")),
         (TypeError, "w has dtype uint8", lambda: ik.quantize(q, "s8")),
         (ValueError, "scale_dtype", lambda: ik.quantize(w, "s8", scale_dtype="f16")),

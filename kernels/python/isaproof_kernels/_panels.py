@@ -8,7 +8,7 @@ from isaproof_kernels._formats import Format
 from isaproof_kernels._types import Array
 
 COLS = 16
-_UNIT_ROWS = 8
+UNIT_ROWS = 8
 _LINE = 64
 _CHUNK_ELEMENTS = 1 << 16
 
@@ -20,7 +20,7 @@ def column_chunks(k: int, n: int) -> Iterator[slice]:
 
 
 def _panel_bytes(format: Format, k: int) -> int:
-    return -(-k // _UNIT_ROWS) * _UNIT_ROWS * COLS * format.bits // 8
+    return -(-k // UNIT_ROWS) * UNIT_ROWS * COLS * format.bits // 8
 
 
 def pack_codes(format: Format, k: int, n: int, codes_of: Callable[[slice], Array]) -> Array:
@@ -34,7 +34,7 @@ def pack_codes(format: Format, k: int, n: int, codes_of: Callable[[slice], Array
     for columns in column_chunks(k, n):
         width = columns.stop - columns.start
         count = -(-width // COLS)
-        padded = np.zeros((count * COLS, k + -k % _UNIT_ROWS), np.uint8)
+        padded = np.zeros((count * COLS, k + -k % UNIT_ROWS), np.uint8)
         padded[:width, :k] = codes_of(columns).T
         words: Array = padded.view(np.uint32)  # four rows of a column
         words ^= format.flip * 0x01010101

@@ -20,6 +20,7 @@ def quantize(
     scale_dtype: str = "f32",
     zero_point_dtype: str | None = None,
     zero_point_group_size: int | None = None,
+    reduce_range: bool = False,
 ) -> Compressed:
     """Compress float weights, [K, N], to the nearest value of a format.
 
@@ -33,6 +34,8 @@ def quantize(
         zero_point_dtype: "u8" or "f32" to fit each group's range with a zero point. Without, u8
             and u4 are centred on 128 and 8.
         zero_point_group_size: how many rows share a zero point, if not `group_size`.
+        reduce_range: for s8, give up about one bit, so that four products fit in 16 bits. With
+            `a_group_size`, that is faster on x86 without VNNI.
     """
     weights = _core.as_numpy(w, "w")
     if weights.dtype not in _FLOATS:
@@ -50,6 +53,11 @@ def quantize(
         if zero_point_dtype is None:
             raise ValueError('zero_point_group_size needs zero_point_dtype="u8" or "f32"')
         zero_rows = _fields.integer("zero_point_group_size", zero_point_group_size)
+    if _fields.flag("reduce_range", reduce_range):
+        if form.name != "s8" or zero_point_dtype is not None:
+            raise ValueError('reduce_range needs the format "s8", and no zero_point_dtype')
+        if scale_rows < k and scale_rows % _panels.UNIT_ROWS:
+            raise ValueError(f"reduce_range needs a multiple of 8 as group_size, not {scale_rows}")
 
     centre = len(form.values) // 2 if form.name[0] == "u" else 0
     codes = np.empty((k, n), np.uint8, order="F")
@@ -68,6 +76,8 @@ def quantize(
             )
         zeros = zero_points[starts // zero_rows, columns]
         needed = _scales(form, low, high, zeros, starts % scale_rows == 0)
+        if reduce_range:
+            needed = np.maximum(needed, _scales_for_sums(chunk, starts))
         scales[:, columns] = _powers_of_two(needed) if powers_of_two else needed
         divisors = scales[:, columns].astype(np.float32)
         chunk /= for_each_row(np.where(divisors == 0, 1, divisors), scale_rows, k)
@@ -112,6 +122,16 @@ def _scales(form: Format, low: Array, high: Array, zeros: Array, opens_group: Ar
     below = np.divide(low, form.values.min() - zeros, out=np.zeros_like(low), where=low < 0)
     needed = np.maximum.reduceat(np.maximum(above, below), np.flatnonzero(opens_group))
     scales: Array = np.minimum(needed, np.finfo(np.float32).max)
+    return scales
+
+
+def _scales_for_sums(chunk: Array, starts: Array) -> Array:
+    """Return scales at which the codes pass Compressed::measure_range in src/quant."""
+    padded = np.pad(chunk.astype(np.float64), [(0, -len(chunk) % _panels.UNIT_ROWS), (0, 0)])
+    units = padded.reshape(-1, 2, 2, 2, chunk.shape[1])
+    one_sign = (abs(units).sum((1, 3)) + abs(units.sum((1, 3)))).max(1) / 2
+    # Codes of one sign may add up to 128, and rounding four of them adds at most 2.
+    scales: Array = np.maximum.reduceat(one_sign, starts // _panels.UNIT_ROWS) / 126
     return scales
 
 

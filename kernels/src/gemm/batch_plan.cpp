@@ -254,7 +254,7 @@ void BatchPlan::execute(py::handle a_value, py::handle b_value, py::handle c_val
                         int64_t k_offset) const {
   const bool has_d = !d_value.is_none();
   Epilogue epilogue;
-  epilogue.accumulator = is_integer(request_.a) ? DType::s32 : DType::f32;
+  epilogue.accumulator = accumulator_for(request_.a);
   epilogue.alpha = alpha_;
   epilogue.beta = beta_;
 
@@ -294,7 +294,9 @@ void BatchPlan::execute(py::handle a_value, py::handle b_value, py::handle c_val
 
   std::unique_ptr<Multiplier> multiplier;
   if (!b.weights.empty()) {
-    multiplier = b.weights[0]->multiplier(request_);
+    Request request = request_;
+    request.mixes_weights = b.weights.size() > 1;
+    multiplier = b.weights[0]->multiplier(request);
     for (const Weights* weights : b.weights) weights->prepare(*multiplier);
   } else if (!depthwise_) {
     // With nothing to multiply, any pair with the right accumulator will do.

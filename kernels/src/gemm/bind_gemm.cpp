@@ -7,6 +7,7 @@
 #include "gemm/bind_matmul.h"
 #include "gemm/call.h"
 #include "gemm/tile_model.h"
+#include "python/bound_class.h"
 
 namespace isaproof {
 namespace gemm {
@@ -39,7 +40,7 @@ std::optional<int64_t> run_at_peak(const py::dtype& a, const py::dtype& b, int64
 void bind_gemm(py::module_& module) {
   using namespace gemm;
   bind_matmul(module);
-  py::class_<BatchPlan>(module, "BatchPlan")
+  bound_class<BatchPlan>(module, "BatchPlan")
       .def(py::init<const py::dict&>())
       .def("execute", &BatchPlan::execute);
   module.def("amx_palette", &amx_palette);

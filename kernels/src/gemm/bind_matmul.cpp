@@ -9,6 +9,8 @@
 #include "gemm/dense.h"
 #include "gemm/driver.h"
 #include "gemm/packed.h"
+#include "python/bound_class.h"
+#include "runtime/scratch.h"
 
 namespace isaproof::gemm {
 namespace {
@@ -96,6 +98,7 @@ bool try_matvec(const Request& request, Matrix a, Matrix b, const Weights* weigh
   const auto transpose = [](Matrix& matrix) { std::swap(matrix.row, matrix.col); };
   std::vector<char> storage;
   int64_t n = request.n;
+  MatvecZeroPoints zero_points{uint32_t(request.a_zero_point), uint32_t(request.b_zero_point)};
   if (request.m == 1) {
     if (weights || !suits_matvec(b, request.k, n)) return false;
   } else {
@@ -104,47 +107,50 @@ bool try_matvec(const Request& request, Matrix a, Matrix b, const Weights* weigh
     const auto* packed = dynamic_cast<const Packed*>(weights);
     if ((weights && !packed) || !suits_matvec(a, request.k, n)) return false;
     if (packed) b = packed->unpacked(storage).first;
+    if (packed && packed->type == DType::u8) zero_points.matrix -= 128;  // as it was packed
+    std::swap(zero_points.x, zero_points.matrix);
     transpose(b);
     std::swap(a, b);
     transpose(epilogue.out.first);
     for (Step& step : epilogue.steps) transpose(step.operand.first);
   }
   const ReleaseGilIf released(deserves_release(1, request));
-  run_matvec(a, b, request.k, n, epilogue);
+  run_matvec(a, b, zero_points, request.k, n, epilogue);
   return true;
 }
 
-// A small product with no epilogue is one call of the kernel, if that can read A and write the
-// output where they lie. Planning it would cost a third of its time. Null if it is not such a one.
+// A small product with no epilogue is one call of the kernel, if that can write the output where it
+// lies. Planning it would cost a third of its time. Null if it is not such a one.
 py::object try_single_strip(const Array& a, const Packed& b, py::handle out_value) {
-  constexpr int64_t kLargestSide = 128, kScratchBytes = 1024;
+  constexpr int64_t kLargestSide = 128;
   if (a.ndim != 2 || !b.batch.empty() || a.shape[1] != b.k) return {};
   const py::ssize_t shape[] = {a.shape[0], b.n};
   const auto [least, most] = std::minmax({shape[0], b.n, b.k});
   const Kernel* kernel = select_kernel(a.dtype, b.type, false);
   if (least < 1 || most > kLargestSide || !kernel || !b.find(PanelLayout(*kernel))) return {};
   const Dense dense(*kernel, {a.dtype, shape[0], b.n, b.k, false, 0, 0, {}}, b.type, true);
-  const Multiplier::Geometry& geometry = dense.geometry();
-  if (!dense.reads_in_place({a.data, a.dtype, a.strides[0], a.strides[1]}) ||
-      round_up(b.n, geometry.lanes) != b.n || dense.b_scratch_bytes(b.k, b.n) > kScratchBytes) {
-    return {};
-  }
-  const Array out = out_value.is_none() ? new_array("out", geometry.accumulator, 2, shape)
-                                        : gemm_output(out_value, "out");
-  if (out.dtype != geometry.accumulator || out.ndim != 2 || out.shape[0] != shape[0] ||
-      out.shape[1] != b.n || out.strides[1] != 4) {
+  const DType type = accumulator_for(a.dtype);
+  if (round_up(b.n, dense.geometry().lanes) != b.n) return {};
+  const Array out =
+      out_value.is_none() ? new_array("out", type, 2, shape) : gemm_output(out_value, "out");
+  if (out.dtype != type || out.ndim != 2 || out.shape[0] != shape[0] || out.shape[1] != b.n ||
+      out.strides[1] != 4) {
     return {};
   }
   require_disjoint(out, a);
 
-  alignas(64) char scratch[kScratchBytes];
+  const Matrix rows{a.data, a.dtype, a.strides[0], a.strides[1]};
+  const int64_t a_row = dense.reads_in_place(rows) ? 0 : dense.a_row_bytes(b.k);
+  static thread_local Scratch memory;
+  char* const packed_a = memory.get<char>(shape[0] * a_row + dense.b_scratch_bytes(b.k, b.n));
   const BSource source{{}, &b};
   const Block block{source, 0, b.k, 0, b.n, shape[0], 0, -1};
-  auto [strip, extra] = dense.load_b(block, scratch);
+  if (a_row) dense.pack_a(rows, {0, 0, shape[0], b.k}, source, packed_a);
+  auto [strip, extra] = dense.load_b(block, packed_a + shape[0] * a_row);
   strip.rows = shape[0];
   strip.cols = b.n;
-  strip.a = a.data;
-  strip.a_row = a.strides[0];
+  strip.a = a_row ? packed_a : a.data;
+  strip.a_row = a_row ? a_row : a.strides[0];
   strip.out = out.data;
   strip.out_row = out.strides[0];
   dense.multiply(block, strip, extra);
@@ -227,6 +233,7 @@ py::object matmul(py::handle a_value, py::handle b_value, py::handle out_value, 
   }
 
   Epilogue epilogue;
+  epilogue.accumulator = accumulator_for(a.dtype);
   if (!left.batch.empty() || !right.batch.empty()) epilogue.batch = broadcast(left, right);
   OutputAxes axes{epilogue.batch, !left.is_vector, !right.is_vector};
   axes.shape.reserve(axes.shape.size() + 2);
@@ -247,7 +254,6 @@ py::object matmul(py::handle a_value, py::handle b_value, py::handle out_value, 
   const auto multiplier =
       b ? dense_multiplier(request, b->dtype, false) : weights->multiplier(request);
   if (weights) weights->prepare(*multiplier);
-  epilogue.accumulator = multiplier->geometry().accumulator;
   Product product{{}, std::move(left.stack), std::move(right.stack), true};
   if (request.k) {
     Term& term = product.terms.emplace_back();
@@ -265,9 +271,9 @@ py::object matmul(py::handle a_value, py::handle b_value, py::handle out_value, 
 }
 
 void bind_matmul(py::module_& module) {
-  py::class_<Weights>(module, "Weights", "B[..., K, N] in a form that matmul and Brgemm read.")
+  bound_class<Weights>(module, "Weights", "B[..., K, N] in a form that matmul and Brgemm read.")
       .def_property_readonly("shape", &shape_of);
-  py::class_<Packed, Weights>(module, "Packed", "What pack() returns. It holds a copy of B.")
+  bound_class<Packed, Weights>(module, "Packed", "What pack() returns. It holds a copy of B.")
       .def_property_readonly("dtype", [](const Packed& b) { return numpy_dtype(b.type); })
       .def_property_readonly("nbytes", &Packed::bytes)
       .def("__repr__", [](const Packed& b) {

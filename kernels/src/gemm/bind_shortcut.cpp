@@ -3,13 +3,15 @@
 #include <string>
 
 #include "gemm/bind_matmul.h"
+#include "gemm/call.h"
+#include "gemm/packed.h"
 
 namespace isaproof::gemm {
 namespace {
 
 // All are kept for the life of the process.
 PyObject* general_matmul = nullptr;
-PyObject *out_name, *bias_name, *post_ops_name, *step_name;
+PyObject *out_name, *bias_name, *post_ops_name, *group_name, *step_name;
 
 // The post-ops' steps, or nothing if the general function has something to check or report.
 py::object ready_steps(PyObject* post_ops, bool has_out) {
@@ -26,19 +28,32 @@ py::object ready_steps(PyObject* post_ops, bool has_out) {
   return steps;
 }
 
+// The options of a call that gives only a_group_size, or nothing as above.
+py::object group_options(PyObject* size, PyObject* b) {
+  int overflow;
+  const long value = PyLong_CheckExact(size) ? PyLong_AsLongAndOverflow(size, &overflow) : 0;
+  const Weights* weights = as_weights(b);
+  if (value < 1 || value > INT32_MAX || !weights || typeid(*weights) == typeid(Packed)) return {};
+  return py::make_tuple(py::none(), 0, 0, false, py::none(), value);
+}
+
 PyObject* call(PyObject*, PyObject* const* args, Py_ssize_t count, PyObject* names) try {
-  PyObject *out = Py_None, *bias = Py_None, *post_ops = nullptr;
+  PyObject *out = Py_None, *bias = Py_None, *post_ops = nullptr, *group = Py_None;
   bool simple = count == 2;
   for (Py_ssize_t i = 0; simple && names && i < PyTuple_GET_SIZE(names); ++i) {
     // Keywords in source code are interned. Any that is not takes the general way.
     PyObject* const name = PyTuple_GET_ITEM(names, i);
-    simple = name == out_name || name == bias_name || name == post_ops_name;
-    (name == out_name ? out : name == bias_name ? bias : post_ops) = args[count + i];
+    simple = name == out_name || name == bias_name || name == post_ops_name || name == group_name;
+    (name == out_name     ? out
+     : name == bias_name  ? bias
+     : name == group_name ? group
+                          : post_ops) = args[count + i];
   }
   if (simple) {
-    if (const py::object steps = post_ops ? ready_steps(post_ops, out != Py_None) : py::tuple()) {
-      return matmul(args[0], args[1], out, bias, steps, Py_None).release().ptr();
-    }
+    const py::object steps = post_ops ? ready_steps(post_ops, out != Py_None) : py::tuple();
+    const py::object options = group == Py_None ? py::none() : group_options(group, args[1]);
+    if (steps && options)
+      return matmul(args[0], args[1], out, bias, steps, options).release().ptr();
   }
   return PyObject_Vectorcall(general_matmul, args, count, names);
 #if defined(__GLIBCXX__)
@@ -60,6 +75,7 @@ py::object matmul_with_shortcut(py::function general, const std::string& doc) {
   out_name = PyUnicode_InternFromString("out");
   bias_name = PyUnicode_InternFromString("bias");
   post_ops_name = PyUnicode_InternFromString("post_ops");
+  group_name = PyUnicode_InternFromString("a_group_size");
   step_name = PyUnicode_InternFromString("_ready_step");
   const py::object module = general.attr("__module__");
   general_matmul = general.release().ptr();

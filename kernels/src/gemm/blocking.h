@@ -5,8 +5,7 @@
 
 namespace isaproof::gemm {
 
-// A thread keeps this much of a packed A, and the other parts of its scratch memory stay below 4
-// MB.
+// A thread keeps this much of a packed A. The rest of its scratch memory stays below 4 MB.
 constexpr int64_t kPackedABytes = 3 << 20;
 
 struct Blocking {

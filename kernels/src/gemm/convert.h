@@ -123,13 +123,23 @@ inline void convert(const gemm::Rows& from, const gemm::Rows& to, int64_t rows, 
   }
 }
 
-// The vector interface has no narrow lanes, and the compiler vectorises this well.
-template <class From, class To, int kOffset>
+// The vector interface has no narrow lanes, and the compiler vectorises a run of fixed length well.
+// A row's last run overlaps the one before.
+template <class From, class To, int kOffset, int kRun = 32>
 void offset_rows(gemm::Rows from, gemm::Rows to, int64_t rows, int64_t cols) {
-  for (int64_t row = 0; row < rows; ++row) {
-    const auto* __restrict in = reinterpret_cast<const From*>(from.data + row * from.stride);
-    auto* __restrict out = reinterpret_cast<To*>(to.data + row * to.stride);
-    for (int64_t i = 0; i < cols; ++i) out[i] = static_cast<To>(in[i] + kOffset);
+  if constexpr (kRun > 1) {
+    if (cols < kRun)
+      return offset_rows<From, To, kOffset, kRun == 8 ? 1 : kRun / 2>(from, to, rows, cols);
+  }
+  const auto run = [](const From* __restrict in, To* __restrict out) {
+    _Pragma("GCC unroll 1") for (int i = 0; i < kRun; ++i) out[i] =
+        static_cast<To>(in[i] + kOffset);
+  };
+  for (int64_t row = 0; cols && row < rows; ++row) {
+    const auto* in = reinterpret_cast<const From*>(from.data + row * from.stride);
+    auto* out = reinterpret_cast<To*>(to.data + row * to.stride);
+    for (int64_t i = 0; i + kRun < cols; i += kRun) run(in + i, out + i);
+    run(in + cols - kRun, out + cols - kRun);
   }
 }
 

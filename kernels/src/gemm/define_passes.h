@@ -36,5 +36,7 @@ ROW_KERNEL(Depthwise, brdgmm_s8, int8_t);
 ROW_KERNEL(Matvec, matvec_f32, float);
 ROW_KERNEL(Matvec, matvec_bf16, bf16);
 ROW_KERNEL(Matvec, matvec_f16, f16);
+ROW_KERNEL(Matvec, matvec_u8, uint8_t);
+ROW_KERNEL(Matvec, matvec_s8, int8_t);
 
 }  // namespace isaproof::gemm

@@ -35,19 +35,14 @@ Dense::Dense(const Kernel& kernel, const Request& request, DType b, bool packed)
       layout_(kernel),
       packed_(packed),
       expands_(kernel.expand && request.m >= kRowsToExpand) {
-  const bool integer = is_integer(kernel.b);
-  if (integer) {
+  if (is_integer(kernel.b)) {
     const bool shifts_a = !kernel.a_as_s16 && kernel.a != request.a;
     a_zero_point_ = request.a_zero_point + (shifts_a ? kernel.a == DType::u8 ? 128u : -128u : 0u);
     b_zero_point_ = request.b_zero_point - (b == DType::u8 ? 128u : 0u);
   }
   const bool tiles = uses_tiles(kernel);
-  geometry_ = {integer ? DType::s32 : DType::f32,
-               kernel.rows * (tiles ? 2 * request.hints.tile_rows : 4),
-               layout_.cols,
-               /*k_unit=*/64,
-               kernel.lanes(),
-               size_of(kernel.b) * (expands_ ? 2.0 : 1.0)};
+  geometry_ = {kernel.rows * (tiles ? 2 * request.hints.tile_rows : 4), layout_.cols,
+               /*k_unit=*/64, kernel.lanes(), size_of(kernel.b) * (expands_ ? 2.0 : 1.0)};
 }
 
 bool Dense::reads_in_place(const Matrix& a) const {
@@ -67,16 +62,19 @@ int64_t Dense::a_row_bytes(int64_t kc) const {
 }
 
 void Dense::pack_a(const Matrix& a, const Region& region, const BSource&, char* to) const {
-  const int64_t kc = region.cols, stride = a_row_bytes(kc), used = kc * a_size();
+  const int64_t kc = region.cols, stride = a_row_bytes(kc);
+  char* const end = to + region.rows * stride;
+  if (kc % kernel_.k_pack) {
+    // A step is 4 or 8 bytes. The last is cleared first, by a store that needs no call.
+    const int64_t last_word = std::max<int64_t>(a_data_bytes(kc) - 8, 0);
+    for (char* row = to; row != end; row += stride) std::memset(row + last_word, 0, 8);
+  }
   read_region(passes_, a, region, {to, stride, kernel_.a}, kernel_.a_as_s16);
-  const int64_t padding = a_data_bytes(kc) - used;
-  if (!padding && !b_zero_point_) return;
+  if (!b_zero_point_) return;
   const auto sum = kernel_.a_as_s16         ? sum_of<int16_t>
                    : kernel_.a == DType::u8 ? sum_of<uint8_t>
                                             : sum_of<int8_t>;
-  for (char *row = to, *end = to + region.rows * stride; row != end; row += stride) {
-    std::memset(row + used, 0, padding);
-    if (!b_zero_point_) continue;
+  for (char* row = to; row != end; row += stride) {
     const uint32_t term = b_zero_point_ * (a_zero_point_ * uint32_t(kc) - sum(row, kc));
     std::memcpy(row + stride - sizeof term, &term, sizeof term);
   }

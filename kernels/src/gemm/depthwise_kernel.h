@@ -1,40 +1,25 @@
 // The kernel of Brdgmm, for A of each type. Tier code only.
 #pragma once
 
-#include <type_traits>
-
 #include "gemm/passes.h"
-#include "simd/simd.h"
+#include "gemm/sums.h"
 
 namespace isaproof::simd {
 namespace {
 
 template <class Element>
 struct Depthwise {
-  static constexpr bool kInteger = sizeof(Element) == 1;
-  using Sum = std::conditional_t<kInteger, int32_t, float>;
-
-  static Vec get(const float* p) { return load(p); }
-  static IVec get(const int32_t* p) { return load_int(p); }
-  static void put(float* p, Vec x) { store(p, x); }
-  static void put(int32_t* p, IVec x) { store_int(p, x); }
+  using Sum = SumOf<Element>;
 
   static auto start(const Sum* out, bool accumulate) {
-    if constexpr (kInteger) {
-      return accumulate ? get(out) : splat_int(0);
-    } else {
-      return accumulate ? get(out) : zero();
-    }
+    return accumulate ? get(out) : repeated(Sum{});
   }
 
   template <class Vector, class... N>
-  static Vector add_product(Vector sum, const Element* a, const Sum* b, int32_t zero_point,
-                            N... n) {
-    if constexpr (kInteger) {
-      return add(sum, mul(sub(load_int(a, n...), splat_int(zero_point)), get(b)));
-    } else {
-      return fma(load(a, n...), get(b), sum);
-    }
+  static Vector add_term(Vector sum, const Element* a, const Sum* b, int32_t zero_point, N... n) {
+    Vector x = get(a, n...);
+    if constexpr (sizeof(Element) == 1) x = sub(x, splat_int(zero_point));
+    return add_product(sum, x, get(b));
   }
 
   template <class Body>
@@ -56,10 +41,10 @@ struct Depthwise {
         auto s0 = start(out, args.accumulate), s1 = start(out + w, args.accumulate);
         auto s2 = start(out + 2 * w, args.accumulate), s3 = start(out + 3 * w, args.accumulate);
         each_term(args, row, col, [&](const Element* a, const Sum* b) {
-          s0 = add_product(s0, a, b, zero_point);
-          s1 = add_product(s1, a + w, b + w, zero_point);
-          s2 = add_product(s2, a + 2 * w, b + 2 * w, zero_point);
-          s3 = add_product(s3, a + 3 * w, b + 3 * w, zero_point);
+          s0 = add_term(s0, a, b, zero_point);
+          s1 = add_term(s1, a + w, b + w, zero_point);
+          s2 = add_term(s2, a + 2 * w, b + 2 * w, zero_point);
+          s3 = add_term(s3, a + 3 * w, b + 3 * w, zero_point);
         });
         put(out, s0), put(out + w, s1), put(out + 2 * w, s2), put(out + 3 * w, s3);
       }
@@ -67,8 +52,8 @@ struct Depthwise {
         const int64_t left = args.cols - col;
         auto sum = start(out, args.accumulate);
         each_term(args, row, col, [&](const Element* a, const Sum* b) {
-          sum = left >= w ? add_product(sum, a, b, zero_point)
-                          : add_product(sum, a, b, zero_point, static_cast<int>(left));
+          sum = left >= w ? add_term(sum, a, b, zero_point)
+                          : add_term(sum, a, b, zero_point, static_cast<int>(left));
         });
         put(out, sum);
       }

@@ -71,6 +71,12 @@ class Worker {
     };
     const bool starts = !terms.empty() && covers(terms.front());
     const bool ends = !terms.empty() && covers(terms.back());
+    if (terms.empty() && epilogue_.c_is_output() && epilogue_.c.type == DType::f32 &&
+        fits_output()) {
+      return for_each_strip(block_.row, block_.row + block_.rows, [&](int64_t row, int64_t rows) {
+        epilogue_.run_in_output(item_, {row, block_.col, rows, block_.cols});
+      });
+    }
     if (!starts) std::memset(sums_, 0, block_.rows * width_ * 4);
     for (size_t i = 0; i < terms.size(); ++i) {
       Term term = terms[i];
@@ -86,6 +92,7 @@ class Worker {
   }
 
  private:
+  bool fits_output() const { return block_.cols == width_ && epilogue_.can_run_in_output(); }
   char* sums_at(int64_t row) const { return sums_ + (row - block_.row) * width_ * 4; }
 
   template <class Visit>
@@ -102,7 +109,9 @@ class Worker {
     const int64_t last = std::min(term.last, block_.row + block_.rows);
     if (first >= last) return;
     const bool in_place = multiplier_.reads_in_place(term.a);
-    const bool direct = ends && epilogue_.is_identity() && block_.cols % geometry_.lanes == 0;
+    const bool identity = epilogue_.is_identity();
+    const bool direct = ends && (identity ? block_.cols % geometry_.lanes == 0
+                                          : fits_output() && !epilogue_.c_is_output());
     const Matrix out = direct ? epilogue_.out.at(epilogue_.batch, item_) : Matrix{};
 
     for (int64_t k0 = 0; k0 < request_.k; k0 += blocking_.kc) {
@@ -138,9 +147,9 @@ class Worker {
         strip.in = starts && k0 == 0 ? nullptr : sums_at(row);
         strip.out = !finishes ? sums_at(row) : direct ? out.at(row, block_.col) : hot_;
         multiplier_.multiply(block, strip, extra);
-        if (finishes && !direct) {
-          epilogue_.run(hot_, width_, item_, {row, block_.col, rows, block_.cols});
-        }
+        if (!finishes || (direct && identity)) return;
+        const Region done{row, block_.col, rows, block_.cols};
+        direct ? epilogue_.run_in_output(item_, done) : epilogue_.run(hot_, width_, item_, done);
       });
     }
   }

@@ -31,9 +31,14 @@ void run_product(const Multiplier& multiplier, const Request& request, const Pro
 void run_depthwise(const Request& request, const std::vector<Term>& terms,
                    const Epilogue& epilogue);
 
+struct MatvecZeroPoints {
+  uint32_t x, matrix;
+};
+
 // One row x times a B of k by n that is read once, where it lies: packing it would cost more than
 // the product. Neither is blocked or masked, and the epilogue has no batch axes.
 bool suits_matvec(const Matrix& b, int64_t k, int64_t n);
-void run_matvec(const Matrix& x, const Matrix& b, int64_t k, int64_t n, const Epilogue& epilogue);
+void run_matvec(const Matrix& x, const Matrix& b, MatvecZeroPoints zero_points, int64_t k,
+                int64_t n, const Epilogue& epilogue);
 
 }  // namespace isaproof::gemm

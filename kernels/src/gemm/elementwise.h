@@ -9,11 +9,13 @@ namespace {
 
 using gemm::Op;
 
-inline void unary(const gemm::Operation& operation, float* values, int64_t count) {
+inline void unary(const gemm::Operation& operation, const gemm::Rows& values, int64_t rows,
+                  int64_t cols) {
   const float a = operation.a, b = operation.b;
   const auto map = [=](auto function) __attribute__((flatten)) {
-    for (float *p = values, *end = values + count; p != end; p += lanes()) {
-      store(p, function(load(p)));
+    for (int64_t row = 0; row < rows; ++row) {
+      auto* x = reinterpret_cast<float*>(values.data + row * values.stride);
+      for (float* const end = x + cols; x != end; x += lanes()) store(x, function(load(x)));
     }
   };
   const auto linear = [=](Vec x) { return fma(x, splat(a), splat(b)); };

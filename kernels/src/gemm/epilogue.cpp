@@ -25,9 +25,9 @@ int32_t rounded_to_odd(int32_t x) {
 // The accumulators of one region, as s32 until a step makes them floats.
 class HotTile {
  public:
-  HotTile(const Epilogue& epilogue, char* data, int64_t width, const Region& region)
+  HotTile(const Epilogue& epilogue, char* data, int64_t stride, int64_t width, const Region& region)
       : passes_(epilogue.passes),
-        values_{data, width * 4, epilogue.accumulator},
+        values_{data, stride, epilogue.accumulator},
         width_(width),
         region_(region) {}
 
@@ -35,8 +35,10 @@ class HotTile {
 
   template <class Function>
   void map_integers(const Function& function) {
-    auto* x = reinterpret_cast<int32_t*>(values_.data);
-    for (int64_t i = 0, count = region_.rows * width_; i < count; ++i) x[i] = function(x[i]);
+    for (int64_t r = 0, cols = region_.cols; r < region_.rows; ++r) {
+      auto* x = reinterpret_cast<int32_t*>(values_.data + r * values_.stride);
+      for (int64_t c = 0; c < cols; ++c) x[c] = function(x[c]);
+    }
   }
 
   template <class Add>
@@ -51,7 +53,7 @@ class HotTile {
 
   void apply(const Operation& operation) {
     make_float();
-    passes_.unary(operation, reinterpret_cast<float*>(values_.data), region_.rows * width_);
+    passes_.unary(operation, values_, region_.rows, width_);
   }
 
   void apply(const Operation& operation, const Matrix& operand) {
@@ -70,21 +72,21 @@ class HotTile {
     write_region(passes_, values_, out, region_);
   }
 
- private:
   void make_float() {
     if (!is_s32()) return;
     const Rows integers = values_;
     values_.type = DType::f32;
-    passes_.convert(integers, values_, 1, region_.rows * width_);
+    passes_.convert(integers, values_, region_.rows, width_);
   }
 
+ private:
   // The operand's part of the region as f32 or s32, in rows of the full width.
   Rows stage(const Matrix& operand, DType type) const {
     static thread_local Scratch scratch;
     Region part = region_;
     if (!operand.row && !operand.band_gap) part.rows = 1;
     if (!operand.col && !operand.panel_gap) part.cols = 1;
-    Rows staged{scratch.get<char>(part.rows * values_.stride), values_.stride, DType::f32};
+    Rows staged{scratch.get<char>(part.rows * width_ * 4), width_ * 4, DType::f32};
     if (operand.type == type) staged.type = type;
     read_region(passes_, operand, part, staged);
     for (int64_t r = 0; r < part.rows; ++r) {
@@ -105,25 +107,26 @@ class HotTile {
   Region region_;
 };
 
-}  // namespace
-
-void Epilogue::run(char* accumulators, int64_t width, int64_t item, const Region& region) const {
-  HotTile x(*this, accumulators, width, region);
-
+void add_c(const Epilogue& epilogue, HotTile& x) {
+  const float alpha = epilogue.alpha, beta = epilogue.beta;
   if (x.is_s32() && alpha == 1 && beta == 1) {
-    x.add_integers(c, [](uint32_t p, uint32_t old) { return static_cast<int32_t>(p + old); });
+    x.add_integers(epilogue.c,
+                   [](uint32_t p, uint32_t old) { return static_cast<int32_t>(p + old); });
   } else if (beta != 0) {
-    x.apply({Op::accumulate, alpha, beta, 0}, c);
+    x.apply({Op::accumulate, alpha, beta, 0}, epilogue.c);
   } else if (alpha != 1) {
     x.apply({Op::times, alpha, 0, 0});
   }
+}
 
+void apply_steps(const Epilogue& epilogue, HotTile& x, int64_t item) {
+  const std::vector<Step>& steps = epilogue.steps;
   const bool stays_integer =
-      x.is_s32() && is_integer(out.first.type) &&
+      x.is_s32() && is_integer(epilogue.out.first.type) &&
       std::all_of(steps.begin(), steps.end(), [](const Step& step) { return step.integral; });
   for (const Step& step : steps) {
     if (takes_operand(step.operation.op)) {
-      const Matrix operand = step.operand.at(batch, item);
+      const Matrix operand = step.operand.at(epilogue.batch, item);
       stays_integer ? x.add_integers(operand, saturating_add) : x.apply(step.operation, operand);
     } else if (stays_integer) {
       x.map_integers([y = step.zero_point](int32_t value) { return saturating_add(value, y); });
@@ -131,8 +134,32 @@ void Epilogue::run(char* accumulators, int64_t width, int64_t item, const Region
       x.apply(step.operation);
     }
   }
+}
 
+}  // namespace
+
+bool Epilogue::can_run_in_output() const {
+  const Matrix& d = out.first;
+  int64_t address_bits = reinterpret_cast<intptr_t>(d.data) | d.origin | d.row;
+  for (const int64_t stride : out.strides) address_bits |= stride;
+  const auto reads_output = [&](const Step& step) { return step.operand.first.data == d.data; };
+  return d.type == DType::f32 && d.is_plain() && address_bits % 4 == 0 &&
+         std::none_of(steps.begin(), steps.end(), reads_output);
+}
+
+void Epilogue::run(char* accumulators, int64_t width, int64_t item, const Region& region) const {
+  HotTile x(*this, accumulators, width * 4, width, region);
+  add_c(*this, x);
+  apply_steps(*this, x, item);
   x.store(out.at(batch, item));
+}
+
+void Epilogue::run_in_output(int64_t item, const Region& region) const {
+  const Matrix d = out.at(batch, item);
+  HotTile x(*this, d.at(region.row, region.col), d.row, region.cols, region);
+  c_is_output() ? x.apply({Op::linear, beta, alpha * 0, 0}) : add_c(*this, x);
+  apply_steps(*this, x, item);
+  x.make_float();
 }
 
 }  // namespace isaproof::gemm

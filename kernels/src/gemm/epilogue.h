@@ -35,6 +35,15 @@ struct Epilogue {
   // Finishes one region of the output of batch item `item`, and destroys the accumulators.
   // They are in dense rows of `width` elements, a multiple of passes.lanes().
   void run(char* accumulators, int64_t width, int64_t item, const Region& region) const;
+
+  // An input that overlaps the output at all is the very same elements.
+  bool c_is_output() const { return beta != 0 && c.data == out.first.data; }
+
+  // As run(), for accumulators that a kernel has stored in the output, where its arithmetic hid the
+  // cache misses. If c_is_output(), the output holds an f32 C instead, and the product is zero.
+  // The region's width is a multiple of passes.lanes().
+  bool can_run_in_output() const;
+  void run_in_output(int64_t item, const Region& region) const;
 };
 
 }  // namespace isaproof::gemm

@@ -15,7 +15,7 @@ struct SdotOps : DefaultOps {
   }
   template <int V>
   static void update(Acc (&acc)[V], int8x16_t a, const int8x16_t (&b)[V]) {
-    GEMM_UNROLL for (int v = 0; v < V; ++v) acc[v] = vdotq_s32(acc[v], a, b[v]);
+    UNROLL for (int v = 0; v < V; ++v) acc[v] = vdotq_s32(acc[v], a, b[v]);
   }
   template <int Step>
   static void by_lane(Acc& acc, int8x16_t a, int8x16_t b) {

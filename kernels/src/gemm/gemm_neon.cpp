@@ -26,7 +26,7 @@ struct S16Ops : DefaultOps {
   static int16x4_t load_lanes(const char* p) { return read<int16x4_t>(p); }
   template <int V>
   static void update(Acc (&acc)[V], int16x4_t a, const int16x4_t (&b)[V]) {
-    GEMM_UNROLL for (int v = 0; v < V; ++v) acc[v] = vmlal_s16(acc[v], a, b[v]);
+    UNROLL for (int v = 0; v < V; ++v) acc[v] = vmlal_s16(acc[v], a, b[v]);
   }
   template <int Step>
   static void by_lane(Acc& acc, int16x4_t a, int16x4_t b) {

@@ -14,7 +14,7 @@ struct PortableOps : DefaultOps {
 
   template <int V>
   static void update(Acc (&acc)[V], Acc a, const Acc (&b)[V]) {
-    GEMM_UNROLL for (int v = 0; v < V; ++v) acc[v] += a * b[v];
+    UNROLL for (int v = 0; v < V; ++v) acc[v] += a * b[v];
   }
 };
 
@@ -51,7 +51,7 @@ struct IntegerOps : DefaultOps {
   static Halves broadcast(const char* p) { return Halves(Words{} + read<uint32_t>(p)); }
   template <int V>
   static void update(Acc (&acc)[V], Halves a, const Halves (&b)[V]) {
-    GEMM_UNROLL for (int v = 0; v < V; ++v) {
+    UNROLL for (int v = 0; v < V; ++v) {
       const Words pairs = Words(a * b[v]);
       acc[v] += Words((Signed(pairs << 16) >> 16) + (Signed(pairs) >> 16));
     }

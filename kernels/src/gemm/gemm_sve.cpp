@@ -25,9 +25,9 @@ struct SveTiles {
     constexpr int kTileRows = sizeof...(I) / V, kPanels = (V + kVectors - 1) / kVectors;
     const float* rows[kTileRows];
     const Element* panels[kPanels];
-    GEMM_UNROLL for (int r = 0; r < kTileRows; ++r) rows[r] =
+    UNROLL for (int r = 0; r < kTileRows; ++r) rows[r] =
         reinterpret_cast<const float*>(t.a + r * t.a_row);
-    GEMM_UNROLL for (int p = 0; p < kPanels; ++p) panels[p] =
+    UNROLL for (int p = 0; p < kPanels; ++p) panels[p] =
         reinterpret_cast<const Element*>(t.b + p * t.b_panel);
 
     // Hiding the pointers keeps each load to a register and a constant offset.
@@ -35,16 +35,16 @@ struct SveTiles {
       (add_product(acc, simd::splat(read<float>(reinterpret_cast<const char*>(rows[I / V] + i))),
                    simd::load(panels[I % V / kVectors] + I % V % kVectors * lanes())),
        ...);
-      GEMM_UNROLL for (const Element*& panel :
-                       panels) asm volatile("" : "+r"(panel += kVectors * lanes()));
+      UNROLL for (const Element*& panel : panels) asm volatile("" :
+                                                               "+r"(panel += kVectors * lanes()));
     };
     const auto advance = [&](int steps) __attribute__((always_inline)) {
-      GEMM_UNROLL for (const float*& row : rows) asm volatile("" : "+r"(row += steps));
+      UNROLL for (const float*& row : rows) asm volatile("" : "+r"(row += steps));
     };
     const char* ahead = t.ahead;
     for (int64_t left = t.steps / kStepsPerPrefetch; left > 0; --left, ahead += kCacheLine) {
       prefetch_to_l2(ahead);
-      GEMM_UNROLL for (int i = 0; i < kStepsPerPrefetch; ++i) step(i);
+      UNROLL for (int i = 0; i < kStepsPerPrefetch; ++i) step(i);
       advance(kStepsPerPrefetch);
     }
     _Pragma("GCC unroll 1") for (int64_t left = t.steps % kStepsPerPrefetch; left > 0; --left) {

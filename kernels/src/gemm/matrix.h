@@ -15,6 +15,7 @@ constexpr int64_t ceil_div(int64_t x, int64_t unit) {
 
 constexpr int64_t round_up(int64_t x, int64_t unit) { return ceil_div(x, unit) * unit; }
 constexpr bool is_integer(DType t) { return t == DType::s32 || t == DType::s8 || t == DType::u8; }
+constexpr DType accumulator_for(DType a) { return is_integer(a) ? DType::s32 : DType::f32; }
 
 // Blocked layouts are made of bands, panels or tiles of this many rows or columns.
 constexpr int64_t kBlock = 16;

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "gemm/passes.h"
-#include "simd/simd.h"
+#include "gemm/sums.h"
 
 namespace isaproof::simd {
 namespace {
@@ -10,6 +10,8 @@ namespace {
 // Four lines of the matrix are read at a time, which keeps more loads in flight than one would.
 template <class Element>
 struct Matvec {
+  using Sum = SumOf<Element>;
+
   static const Element* line(const gemm::MatvecArgs& args, int64_t i) {
     return reinterpret_cast<const Element*>(args.matrix + i * args.stride);
   }
@@ -26,31 +28,31 @@ struct Matvec {
     for (int64_t col = 0; col < args.n; col += 4) {
       const auto column = [&](int i) { return line(args, col + i < args.n ? col + i : col); };
       const Element *w0 = column(0), *w1 = column(1), *w2 = column(2), *w3 = column(3);
-      Vec s0 = zero(), s1 = zero(), s2 = zero(), s3 = zero();
+      auto s0 = repeated(Sum{}), s1 = s0, s2 = s0, s3 = s0;
       along(args.k, [&](int64_t i, auto... n) {
-        const Vec x = load(args.x + i, n...);
-        s0 = fma(x, load(w0 + i, n...), s0);
-        s1 = fma(x, load(w1 + i, n...), s1);
-        s2 = fma(x, load(w2 + i, n...), s2);
-        s3 = fma(x, load(w3 + i, n...), s3);
+        const auto x = get(static_cast<const Sum*>(args.x) + i, n...);
+        s0 = add_product(s0, x, get(w0 + i, n...));
+        s1 = add_product(s1, x, get(w1 + i, n...));
+        s2 = add_product(s2, x, get(w2 + i, n...));
+        s3 = add_product(s3, x, get(w3 + i, n...));
       });
-      float* const out = args.out + col;
-      out[0] = reduce_add(s0), out[1] = reduce_add(s1);
-      out[2] = reduce_add(s2), out[3] = reduce_add(s3);
+      Sum* const out = static_cast<Sum*>(args.out) + col;
+      add_lanes(out[0], s0), add_lanes(out[1], s1), add_lanes(out[2], s2), add_lanes(out[3], s3);
     }
   }
 
   template <int... Row>
   static void add_rows(const gemm::MatvecArgs& args, int64_t first) {
-    const float x[] = {args.x[first + Row]...};
+    Sum* const out = static_cast<Sum*>(args.out);
+    const Sum x[] = {static_cast<const Sum*>(args.x)[first + Row]...};
     const Element* const rows[] = {line(args, first + Row)...};
     along(args.n, [&](int64_t i, auto... n) {
-      Vec sum = load(args.out + i);
+      auto sum = get(out + i);
       const auto add_row = [&](int row) {
-        sum = fma(splat(x[row]), load(rows[row] + i, n...), sum);
+        sum = add_product(sum, repeated(x[row]), get(rows[row] + i, n...));
       };
       (add_row(Row), ...);
-      store(args.out + i, sum);
+      put(out + i, sum);
     });
   }
 

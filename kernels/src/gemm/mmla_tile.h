@@ -23,8 +23,8 @@ struct MmlaTiles {
     constexpr auto second = [](int pair) { return 2 * pair + 1 < R ? 2 * pair + 1 : 2 * pair; };
 
     Pair acc[kPairs][2 * V];
-    GEMM_UNROLL for (int p = 0; p < kPairs; ++p) {
-      GEMM_UNROLL for (int v = 0; v < V; ++v) {
+    UNROLL for (int p = 0; p < kPairs; ++p) {
+      UNROLL for (int v = 0; v < V; ++v) {
         const Pair top = t.in ? read<Pair>(t.in + 2 * p * t.in_row + v * 16) : Pair{};
         const Pair bottom = t.in ? read<Pair>(t.in + second(p) * t.in_row + v * 16) : Pair{};
         acc[p][2 * v] = vzip1q_u64(top, bottom);
@@ -38,19 +38,19 @@ struct MmlaTiles {
       prefetch_to_l2(ahead);
       ahead += kCacheLine / kStepsPerPrefetch;
       Pair rows[kPairs];
-      GEMM_UNROLL for (int p = 0; p < kPairs; ++p) {
+      UNROLL for (int p = 0; p < kPairs; ++p) {
         rows[p] = Pair{read<uint64_t>(a + 2 * p * a_row), read<uint64_t>(a + second(p) * a_row)};
       }
-      GEMM_UNROLL for (int c = 0; c < 2 * V; ++c) {
+      UNROLL for (int c = 0; c < 2 * V; ++c) {
         const Pair columns = read<Pair>(b + c / (2 * kVectors) * b_panel + c % (2 * kVectors) * 16);
-        GEMM_UNROLL for (int p = 0; p < kPairs; ++p) Ops::mmla(acc[p][c], rows[p], columns);
+        UNROLL for (int p = 0; p < kPairs; ++p) Ops::mmla(acc[p][c], rows[p], columns);
       }
     }
 
     char* const out = t.out;
     const int64_t out_row = t.out_row;
-    GEMM_UNROLL for (int r = 0; r < R; ++r) {
-      GEMM_UNROLL for (int v = 0; v < V; ++v) {
+    UNROLL for (int r = 0; r < R; ++r) {
+      UNROLL for (int v = 0; v < V; ++v) {
         const Pair left = acc[r / 2][2 * v], right = acc[r / 2][2 * v + 1];
         write(out + r * out_row + v * 16,
               r % 2 ? vzip2q_u64(left, right) : vzip1q_u64(left, right));

@@ -48,16 +48,15 @@ struct Request {
   bool allow_bf16 = false;
   int32_t a_zero_point = 0, b_zero_point = 0;
   Hints hints;
-  int64_t a_group_size = 0;  // if not zero, A is quantised to s8 in groups of this many
+  int64_t a_group_size = 0;    // if not zero, A is quantised to s8 in groups of this many
+  bool mixes_weights = false;  // the call reads several Weights, which need only be alike
 };
 
 // Made for one call, with the GIL held; then shared by its threads.
 class Multiplier {
  public:
   struct Geometry {
-    DType accumulator;
-    int64_t
-        strip_rows;  // A is taken in strips of this height; the last has up to half as much more
+    int64_t strip_rows;  // A is taken in such strips; the last has up to half as many more
     int64_t panel_cols;  // blocks start at multiples of this,
     int64_t k_unit;      // and of this
     int64_t lanes;       // multiply() may write columns up to the next multiple

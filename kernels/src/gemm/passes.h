@@ -53,14 +53,14 @@ struct DepthwiseKernel {
   int (*lanes)();
 };
 
-// out = x·matrix, for k values of x and n columns.
+// out += x·matrix, for k values of x and n columns. x and out are f32, or s32 for 8-bit matrices.
 struct MatvecArgs {
-  const float* x;
+  const void* x;
   const char* matrix;
   int64_t stride;   // in bytes, between its contiguous lines
   bool by_columns;  // which those are
   int64_t k, n;
-  float* out;  // zeroed, and padded to whole vectors and to a multiple of 4
+  void* out;  // padded to whole vectors and to a multiple of 4
 };
 
 struct MatvecKernel {
@@ -79,10 +79,8 @@ struct Passes {
   // s8 or u8: to s16 if `widen`, else to the other sign by adding 128.
   void (*convert_bytes)(const Rows& from, const Rows& to, int64_t rows, int64_t cols, bool widen);
 
-  // In place, on f32. `count` is whole vectors.
-  void (*unary)(const Operation&, float* x, int64_t count);
-
   // In place, on f32. `cols` is whole vectors.
+  void (*unary)(const Operation&, const Rows& x, int64_t rows, int64_t cols);
   void (*binary)(const Operation&, const Rows& x, const Rows& r, int64_t rows, int64_t cols);
 };
 

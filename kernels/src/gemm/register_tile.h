@@ -21,16 +21,6 @@ struct DefaultOps {
   static constexpr void (*kExpand)(const char*, char*, int64_t) = nullptr;
 };
 
-// Makes the compiler forget what it knows of a vector.
-template <class Vector>
-inline void launder(Vector& v) {
-#if defined(__x86_64__)
-  asm volatile("" : "+v"(v));
-#else
-  asm volatile("" : "+w"(v));
-#endif
-}
-
 template <class Ops>
 struct RegisterTiles {
   using Acc = typename Ops::Acc;
@@ -49,7 +39,7 @@ struct RegisterTiles {
     if constexpr (R == 1) {
       // No vector of B is used twice, so each is loaded as it is needed.
       const auto row = Ops::broadcast(a);
-      GEMM_UNROLL for (int v = 0; v < V; ++v) {
+      UNROLL for (int v = 0; v < V; ++v) {
         Acc sum[] = {acc[0][v]};
         const B column[] = {load_b(b, b_panel, v)};
         Ops::update(sum, row, column);
@@ -57,8 +47,12 @@ struct RegisterTiles {
       }
     } else {
       B columns[V];
-      GEMM_UNROLL for (int v = 0; v < V; ++v) columns[v] = load_b(b, b_panel, v);
-      GEMM_UNROLL for (int r = 0; r < R; ++r) {
+      UNROLL for (int v = 0; v < V; ++v) columns[v] = load_b(b, b_panel, v);
+#if defined(__AVX512F__)
+      // With few rows, gcc would load each vector again for every one.
+      UNROLL for (int v = 0; v < (R <= 3 ? V : 0); ++v) pin(columns[v]);
+#endif
+      UNROLL for (int r = 0; r < R; ++r) {
         Ops::update(acc[r], Ops::broadcast(a + r * a_row), columns);
       }
     }
@@ -70,11 +64,11 @@ struct RegisterTiles {
   __attribute__((always_inline)) static void lane_steps(Acc (&acc)[R][V], const A (&a)[R], B next,
                                                         const char* b, int64_t b_panel) {
     constexpr bool kLast = Step + 1 == Ops::kLaneSteps;
-    GEMM_UNROLL for (int v = 0; v < V; ++v) {
+    UNROLL for (int v = 0; v < V; ++v) {
       const B column = next;
       if (!kLast || v + 1 < V)
         next = load_b(b + (Step + (v + 1) / V) * kBStep, b_panel, (v + 1) % V);
-      GEMM_UNROLL for (int r = 0; r < R; ++r) Ops::template by_lane<Step>(acc[r][v], a[r], column);
+      UNROLL for (int r = 0; r < R; ++r) Ops::template by_lane<Step>(acc[r][v], a[r], column);
     }
     if constexpr (!kLast) lane_steps<Step + 1>(acc, a, next, b, b_panel);
   }
@@ -82,12 +76,10 @@ struct RegisterTiles {
   template <int R, int V>
   __attribute__((noinline)) static void run(const Tile& t) {
     Acc acc[R][V];
-    GEMM_UNROLL for (int r = 0; r < R; ++r) {
-      GEMM_UNROLL for (int v = 0; v < V; ++v) acc[r][v] = Acc{};
-    }
+    UNROLL for (int r = 0; r < R; ++r) { UNROLL for (int v = 0; v < V; ++v) acc[r][v] = Acc{}; }
     if (t.in) {
-      GEMM_UNROLL for (int r = 0; r < R; ++r) {
-        GEMM_UNROLL for (int v = 0; v < V; ++v) {
+      UNROLL for (int r = 0; r < R; ++r) {
+        UNROLL for (int v = 0; v < V; ++v) {
           acc[r][v] = read<Acc>(t.in + r * t.in_row + v * sizeof(Acc));
         }
       }
@@ -99,17 +91,17 @@ struct RegisterTiles {
     const char* const end = b + t.steps * kBStep;
     for (const char* whole = b + t.steps / kUnroll * kUnroll * kBStep; b != whole;) {
       if constexpr (V <= kVectors) {
-        GEMM_UNROLL for (int i = 0; i < kUnroll / kStepsPerPrefetch; ++i) {
+        UNROLL for (int i = 0; i < kUnroll / kStepsPerPrefetch; ++i) {
           prefetch_to_l2(ahead);
           ahead += kCacheLine;
         }
       }
       if constexpr (Ops::kLaneSteps != 0) {
         decltype(Ops::load_lanes(a)) rows[R];
-        GEMM_UNROLL for (int r = 0; r < R; ++r) rows[r] = Ops::load_lanes(a + r * a_row);
+        UNROLL for (int r = 0; r < R; ++r) rows[r] = Ops::load_lanes(a + r * a_row);
         lane_steps<0>(acc, rows, load_b(b, b_panel, 0), b, b_panel);
       } else {
-        GEMM_UNROLL for (int i = 0; i < kUnroll; ++i) {
+        UNROLL for (int i = 0; i < kUnroll; ++i) {
           step(acc, a + i * Ops::kABytes, a_row, b + i * kBStep, b_panel);
         }
       }
@@ -122,8 +114,8 @@ struct RegisterTiles {
 
     char* const out = t.out;
     const int64_t out_row = t.out_row;
-    GEMM_UNROLL for (int r = 0; r < R; ++r) {
-      GEMM_UNROLL for (int v = 0; v < V; ++v) write(out + r * out_row + v * sizeof(Acc), acc[r][v]);
+    UNROLL for (int r = 0; r < R; ++r) {
+      UNROLL for (int v = 0; v < V; ++v) write(out + r * out_row + v * sizeof(Acc), acc[r][v]);
     }
   }
 
@@ -131,16 +123,14 @@ struct RegisterTiles {
   static int64_t peak(int64_t repeats) {
     Acc acc[kRows][kVectors] = {};
     B columns[kVectors] = {};
-    GEMM_UNROLL for (B& column : columns) launder(column);
+    UNROLL for (B& column : columns) pin(column);
     for (int64_t i = 0; i < repeats; ++i) {
-      GEMM_UNROLL for (int r = 0; r < kRows; ++r) {
-        launder(columns[0]);
+      UNROLL for (int r = 0; r < kRows; ++r) {
+        pin(columns[0]);
         Ops::update(acc[r], columns[0], columns);
       }
     }
-    GEMM_UNROLL for (int r = 0; r < kRows; ++r) {
-      GEMM_UNROLL for (int v = 0; v < kVectors; ++v) launder(acc[r][v]);
-    }
+    pin(acc);
     return repeats * 2 * kRows * kVectors * lanes() * Ops::kPack;
   }
 
@@ -163,7 +153,7 @@ struct FmaOps : DefaultOps {
   static Acc broadcast(const char* p) { return simd::splat(read<float>(p)); }
   template <int V>
   static void update(Acc (&acc)[V], Acc a, const Acc (&b)[V]) {
-    GEMM_UNROLL for (int v = 0; v < V; ++v) acc[v] = simd::fma(a, b[v], acc[v]);
+    UNROLL for (int v = 0; v < V; ++v) acc[v] = simd::fma(a, b[v], acc[v]);
   }
 };
 

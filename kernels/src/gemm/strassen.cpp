@@ -96,6 +96,12 @@ void Strassen::multiply(const Block& block, const Strip& strip, const void* extr
     part.first_row = (strip.first_row / 2 * kProducts + i * half) / 2;
     part.ahead = strip.ahead ? strip.ahead + i % 2 * strip.ahead_panel : nullptr;
     part.ahead_panel = 2 * strip.ahead_panel;
+    // merge() has no arithmetic to hide its cache misses behind.
+    for (int64_t row = i; row < strip.rows; row += kProducts) {
+      for (int64_t byte = 0; byte < strip.cols * 4; byte += kLine) {
+        __builtin_prefetch(strip.out + row * strip.out_row + byte, 1, 2);
+      }
+    }
     kernel_.multiply(part);
   }
   kernel_.strassen->merge(products, part.out_row, half * part.out_row, whole);

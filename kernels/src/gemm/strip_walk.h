@@ -8,9 +8,7 @@
 
 #include "cpu/last_kernel.h"
 #include "gemm/kernel.h"
-#include "simd/simd.h"
-
-#define GEMM_UNROLL _Pragma("GCC unroll 32")
+#include "simd/registers.h"
 
 // Defines the kernel STEM_<tier>, around a function of the same name for backtraces.
 // `Expanded` reads what Kernel::expand writes.
@@ -36,6 +34,10 @@
 namespace isaproof::gemm {
 namespace {
 
+using simd::pin;
+using simd::read;
+using simd::write;
+
 // A tile prefetches one cache line in this many steps.
 constexpr int kStepsPerPrefetch = 4;
 constexpr int kCacheLine = 64;
@@ -47,18 +49,6 @@ struct Tile {
 };
 
 using TileFunction = void (*)(const Tile&);
-
-template <class T>
-inline T read(const char* p) {
-  T value;
-  __builtin_memcpy(&value, p, sizeof value);
-  return value;
-}
-
-template <class T>
-inline void write(char* p, T value) {
-  __builtin_memcpy(p, &value, sizeof value);
-}
 
 inline void prefetch_to_l2(const char* p) { __builtin_prefetch(p, 0, 2); }
 
@@ -86,23 +76,27 @@ __attribute__((always_inline)) inline void walk(const Strip& s) {
     const int64_t left = s.rows - row;
     rows = left <= kRows ? left : left < 2 * kRows ? (left + 1) / 2 : kRows;
     t.a = s.a + row * s.a_row;
-    for (int64_t vector = 0, width; vector < vectors; vector += width) {
-      const int64_t panel = vector / kVectors, rest = vectors - vector;
-      t.b = s.b + panel * s.b_panel;
-      t.ahead = ahead >= 0 && ahead < s.ahead_bytes ? s.ahead + panel * s.ahead_panel + ahead : t.b;
-      t.in = s.in ? s.in + row * s.in_row + vector * vector_bytes : nullptr;
-      t.out = s.out + row * s.out_row + vector * vector_bytes;
-      if (rows == 1 && rest >= 8) {
-        width = 8;
-        Tiles::template run<1, 8>(t);
-      } else if (rows == 2 && rest >= 2 * kVectors) {
-        width = 2 * kVectors;
-        Tiles::template run<2, 2 * kVectors>(t);
-      } else {
-        width = rest < kVectors ? rest : kVectors;
-        tile_of<Tiles>(rows, width, kShapes)(t);
+    t.b = s.b;
+    t.in = s.in ? s.in + row * s.in_row : nullptr;
+    t.out = s.out + row * s.out_row;
+    const bool fetches = ahead >= 0 && ahead < s.ahead_bytes;
+    t.ahead = fetches ? s.ahead + ahead : s.b;
+    const int64_t ahead_panel = fetches ? s.ahead_panel : s.b_panel;
+
+    int64_t rest = vectors;
+    const auto repeat = [&](TileFunction tile, int64_t width) {
+      for (const int64_t panels = width / kVectors; rest >= width; rest -= width) {
+        tile(t);
+        t.b += panels * s.b_panel;
+        t.ahead += panels * ahead_panel;
+        if (t.in) t.in += width * vector_bytes;
+        t.out += width * vector_bytes;
       }
-    }
+    };
+    if (rows == 1) repeat(Tiles::template run<1, 8>, 8);
+    if (rows == 2) repeat(Tiles::template run<2, 2 * kVectors>, 2 * kVectors);
+    repeat(tile_of<Tiles>(rows, kVectors, kShapes), kVectors);
+    if (rest) tile_of<Tiles>(rows, rest, kShapes)(t);
   }
 }
 

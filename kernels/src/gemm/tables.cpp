@@ -56,6 +56,8 @@ TABLE(const DepthwiseKernel, brdgmm_s8,      VECTOR);
 TABLE(const MatvecKernel,    matvec_f32,     VECTOR);
 TABLE(const MatvecKernel,    matvec_bf16,    VECTOR);
 TABLE(const MatvecKernel,    matvec_f16,     VECTOR);
+TABLE(const MatvecKernel,    matvec_u8,      VECTOR);
+TABLE(const MatvecKernel,    matvec_s8,      VECTOR);
 // clang-format on
 
 const Kernel* select_kernel(DType a, DType b, bool allow_bf16) {
@@ -106,6 +108,8 @@ const DepthwiseKernel* select_depthwise(DType a) {
 const MatvecKernel* select_matvec(DType matrix) {
   if (matrix == DType::f32) return &matvec_f32.select();
   if (matrix == DType::bf16) return &matvec_bf16.select();
+  if (matrix == DType::u8) return &matvec_u8.select();
+  if (matrix == DType::s8) return &matvec_s8.select();
   return matrix == DType::f16 ? &matvec_f16.select() : nullptr;
 }
 

@@ -22,40 +22,42 @@ inline Vec polynomial(Vec x, float first, Rest... rest) {
   return sum;
 }
 
-// 2^n for a whole n from -126 to 127. The sum leaves n + 127 in the lowest bits.
-inline Vec power_of_two(Vec n) {
-  return as_float(shift_left<23>(as_int(add(n, splat(0x1p23f + 127)))));
-}
+// 2^n, where the lowest nine bits hold n + 127.
+inline Vec power_of_two(IVec biased) { return as_float(shift_left<23>(biased)); }
 
 // The high part of ln 2 is short enough for its product with any exponent to be exact.
 constexpr float kLn2High = 0.693359375f, kLn2Low = -2.12194440e-4f;
 
-// e^x = 2^n · (1 + result).
-inline Vec reduced_expm1(Vec x, Vec& n) {
-  n = round(mul(x, splat(1.44269504f)));
+// e^x = 2^n · (1 + result). Adding 2^23 rounds n, and leaves n + bias in the lowest bits.
+inline Vec reduced_expm1(Vec x, float bias, IVec& biased) {
+  const Vec sum = fma(x, splat(1.44269504f), splat(0x1p23f + bias));
+  const Vec n = sub(sum, splat(0x1p23f + bias));
   const Vec r = fnma(n, splat(kLn2Low), fnma(n, splat(kLn2High), x));
+  biased = as_int(sum);
   return fma(mul(r, r), polynomial(r, 1.f / 5040, 1.f / 720, 1.f / 120, 1.f / 24, 1.f / 6, .5f), r);
 }
 
 inline Vec exp(Vec x) {
-  Vec n = zero();
-  const Vec fraction = add(reduced_expm1(clamp(x, -104, 89), n), splat(1));
+  IVec biased = splat_int(0);
+  const Vec fraction = reduced_expm1(clamp(x, -104, 89), 2 * 127, biased);
   // Two factors reach both infinity and the subnormals.
-  const Vec half = floor(mul(n, splat(0.5f)));
-  return mul(mul(fraction, power_of_two(half)), power_of_two(sub(n, half)));
+  const IVec half = shift_right<1>(biased);
+  const Vec scale = power_of_two(half);
+  return mul(fma(fraction, scale, scale), power_of_two(sub(biased, half)));
 }
 
-// For x <= 0. Gives 0 in place of subnormals, which are slow to compute with.
+// For x <= 0. Below -87.7 the exponent's bits are all zero, so it gives 0 in place of nearly every
+// subnormal. Those are slow to compute with.
 inline Vec exp_of_negative(Vec x) {
-  Vec n = zero();
-  const Vec fraction = add(reduced_expm1(at_least(x, -87), n), splat(1));
-  return select(lt(x, splat(-87)), zero(), mul(fraction, power_of_two(n)));
+  IVec biased = splat_int(0);
+  const Vec fraction = reduced_expm1(at_least(x, -88), 127, biased);
+  return mul(add(fraction, splat(1)), power_of_two(biased));
 }
 
 // For x <= 88.
 inline Vec expm1(Vec x) {
-  Vec n = zero();
-  const Vec fraction = reduced_expm1(at_least(x, -20), n), scale = power_of_two(n);
+  IVec biased = splat_int(0);
+  const Vec fraction = reduced_expm1(at_least(x, -20), 127, biased), scale = power_of_two(biased);
   return fma(fraction, scale, sub(scale, splat(1)));
 }
 

@@ -27,7 +27,7 @@ struct S16Ops : PackedOps {
   static void update(Acc (&acc)[V], Acc a, const Acc (&b)[V]) {
     Acc first, second;
     // Two products and then two sums fill Zen's four pipes better than alternating them.
-    GEMM_UNROLL for (int v = 0; v + 1 < V; v += 2) {
+    UNROLL for (int v = 0; v + 1 < V; v += 2) {
       asm volatile(
           "vpmaddwd %5, %4, %2\n\tvpmaddwd %6, %4, %3\n\tvpaddd %2, %0, %0\n\tvpaddd %3, %1, %1"
           : "+v"(acc[v]), "+v"(acc[v + 1]), "=&v"(first), "=v"(second)
@@ -68,14 +68,7 @@ struct VnniOps : PackedOps {
 
   template <int V>
   static void update(Acc (&acc)[V], Acc a, const Acc (&b)[V]) {
-    GEMM_UNROLL for (int v = 0; v < V; ++v) {
-#if defined(__AVX512F__)
-      asm volatile("vpdpbusd %2, %1, %0" : "+v"(acc[v]) : "v"(a), "v"(b[v]));
-#else
-      // Without the prefix, the assembler picks the AVX-512 encoding.
-      asm volatile("%{vex%} vpdpbusd %2, %1, %0" : "+x"(acc[v]) : "x"(a), "x"(b[v]));
-#endif
-    }
+    UNROLL for (int v = 0; v < V; ++v) simd::add_dot(acc[v], a, b[v]);
   }
 };
 
@@ -85,7 +78,7 @@ struct Bf16DotOps : PackedOps {
 
   template <int V>
   static void update(Acc (&acc)[V], Acc a, const Acc (&b)[V]) {
-    GEMM_UNROLL for (int v = 0; v < V; ++v) {
+    UNROLL for (int v = 0; v < V; ++v) {
       asm volatile("vdpbf16ps %2, %1, %0" : "+v"(acc[v]) : "v"(a), "v"(b[v]));
     }
   }
@@ -96,7 +89,7 @@ template <class Element>
 struct InPlaceFmaOps : FmaOps<Element> {
   template <int V>
   static void update(simd::Vec (&acc)[V], simd::Vec a, const simd::Vec (&b)[V]) {
-    GEMM_UNROLL for (int v = 0; v < V; ++v) {
+    UNROLL for (int v = 0; v < V; ++v) {
       asm volatile("vfmadd231ps %2, %1, %0" : "+v"(acc[v]) : "v"(a), "v"(b[v]));
     }
   }

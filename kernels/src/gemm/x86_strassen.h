@@ -33,7 +33,7 @@ struct StrassenPasses {
       const char* const panel = raw.b + first / kVectors * 2 * raw.b_panel;
       const int64_t next_panel = raw.b_panel;
       for (int64_t step = 0; step < half_steps; ++step) {
-        GEMM_UNROLL for (int v = 0; v < kVectors; ++v) {
+        UNROLL for (int v = 0; v < kVectors; ++v) {
           if (first + v >= pairs) break;
           const auto at = [&](int64_t s, int side) {
             const char* pair =

@@ -1,5 +1,6 @@
 // The base of the Python class Compressed, which lays out the arrays that this one is given.
 #include "python/array.h"
+#include "python/bound_class.h"
 #include "quant/compressed.h"
 
 namespace isaproof {
@@ -23,6 +24,7 @@ class OwnedCompressed : public Compressed {
     columns.scales = own(scales, "scales", {DType::f32, DType::e8m0}, per_panel(grouping.scale));
     columns.zero_points =
         own(zero_points, "zero_points", {DType::f32, DType::u8}, per_panel(grouping.zero_point));
+    measure_range();
   }
 
  private:
@@ -48,7 +50,7 @@ class OwnedCompressed : public Compressed {
 }  // namespace quant
 
 void bind_quant(py::module_& module) {
-  py::class_<quant::OwnedCompressed, gemm::Weights>(module, "CompressedPanels")
+  bound_class<quant::OwnedCompressed, gemm::Weights>(module, "CompressedPanels")
       .def(py::init<const py::dtype&, int64_t, int64_t, py::handle, py::handle, int64_t, py::handle,
                     int64_t>());
 }

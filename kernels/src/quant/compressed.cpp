@@ -1,6 +1,7 @@
 #include "quant/compressed.h"
 
 #include <algorithm>
+#include <cstdlib>
 #include <numeric>
 
 namespace isaproof::quant {
@@ -39,6 +40,26 @@ int64_t Grouping::most_segments(int64_t rows) const {
 int64_t Grouping::most_units(int64_t rows) const {
   const bool cuts_units = (scale | zero_point | a) % kUnitRows != 0;
   return ceil_div(rows, kUnitRows) + (cuts_units ? most_segments(rows) : 1);
+}
+
+void Compressed::measure_range() {
+  constexpr int kMost = INT16_MAX / UINT8_MAX;
+  has_reduced_range = bits() == 8;
+  for (int64_t panel = 0; has_reduced_range && panel * kPanelCols < n; ++panel) {
+    const auto* unit =
+        reinterpret_cast<const int8_t*>(columns.codes + panel * columns.panel_stride);
+    for (int64_t row = 0; row < k; row += kUnitRows, unit += 2 * kLineBytes) {
+      int16_t widest = 0;
+      for (int i = 0; i < kLineBytes; i += 2) {
+        const int8_t w = unit[i], x = unit[i + 1];
+        const int8_t y = unit[kLineBytes + i], z = unit[kLineBytes + i + 1];
+        // Twice the sum of the positive codes, or of the negative ones if that is larger.
+        const int twice = abs(w) + abs(x) + abs(y) + abs(z) + abs(w + x + y + z);
+        widest = std::max(widest, static_cast<int16_t>(twice));
+      }
+      has_reduced_range &= widest <= 2 * kMost;
+    }
+  }
 }
 
 Columns Compressed::columns_from(int64_t first) const {

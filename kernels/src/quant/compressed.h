@@ -27,7 +27,13 @@ class Compressed : public gemm::Weights {
   Columns columns{};
   Grouping grouping;
 
+  // True if the codes are 8-bit, and no u8 times rows 0, 1, 4 and 5 of a unit, or times the other
+  // four, can leave the range of s16.
+  bool has_reduced_range = false;
+
   int bits() const { return type == DType::u8 || type == DType::s8 ? 8 : 4; }
+
+  void measure_range();
 
   // `first` is a multiple of kPanelCols.
   Columns columns_from(int64_t first) const;

@@ -7,6 +7,10 @@
 //   kNarrowUnits, widen(sum)  if not zero, sums are s16 and must be widened after this many units
 //   kRows, vectors(rows)      the register tile
 // A is never -128, so two products fit in an s16.
+//
+// On x86, UnsignedA takes A plus 128 and 8-bit codes as they lie. It gives the tile, and:
+//   add_unit(sums, a, a_row, load)  adds a whole unit, where load(h, v) gives a vector of codes
+//   kNeedsReducedRange
 #pragma once
 
 #include "quant/tile.h"
@@ -24,21 +28,36 @@ inline IVec broadcast(const char* a) {
 template <int kBits>
 struct Dot {
   static constexpr int kOffset = kBits == 8 ? 128 : 0, kNarrowUnits = 0;
-  static constexpr int kRows = lanes() == 16 || kBits == 8 ? 5 : 4;
+  static constexpr int kRows = lanes() == 16 && kBits == 4 ? 5 : 4;
   static constexpr int vectors(int rows) { return lanes() == 16 || rows <= 2 ? 4 : 2; }
 
   static IVec prepare(IVec codes) {
     return kBits == 8 ? bit_xor(codes, splat_int(0x80808080)) : codes;
   }
 
-  // Assembly, because gcc 12 spills the accumulators around the intrinsic.
   template <int kHalf>
   static void add(IVec& sum, const char* a, IVec codes) {
-#if defined(__AVX512VNNI__)
-    asm volatile("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(codes), "v"(broadcast<kHalf>(a)));
-#else
-    asm volatile("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sum) : "x"(codes), "x"(broadcast<kHalf>(a)));
-#endif
+    add_dot(sum, codes, broadcast<kHalf>(a));
+  }
+};
+
+struct UnsignedA {
+  static constexpr bool kNeedsReducedRange = false;
+  static constexpr int kOffset = 0, kNarrowUnits = 0, kRows = 6;
+  static constexpr int vectors(int) { return lanes() == 16 ? 4 : 2; }
+
+  template <int R, int V, class Load>
+  [[gnu::always_inline]] static void add_unit(IVec (&sums)[R][V], const char* a, int64_t a_row,
+                                              const Load& load) {
+    UNROLL for (int half = 0; half < 2; ++half, a += 4) {
+      IVec codes[V];
+      UNROLL for (int v = 0; v < V; ++v) codes[v] = load(half, v);
+      UNROLL for (int r = 0; r < R; ++r) {
+        UNROLL for (int v = 0; v < V; ++v)
+            add_dot(sums[r][v], broadcast<0>(a + r * a_row), codes[v]);
+      }
+      pin(sums);
+    }
   }
 };
 
@@ -84,7 +103,7 @@ struct Dot<4> {
 // vpmaddubsw saturates on full-range bytes. With the code's sign moved to A, it cannot.
 template <>
 struct Dot<8> {
-  static constexpr int kOffset = 0, kNarrowUnits = 0, kRows = lanes() == 16 ? 5 : 4;
+  static constexpr int kOffset = 0, kNarrowUnits = 0, kRows = 4;
   static constexpr int vectors(int rows) { return lanes() == 16 || rows == 1 ? 4 : 2; }
 
   struct Codes {
@@ -99,6 +118,32 @@ struct Dot<8> {
     asm volatile("vpmaddubsw %1, %2, %1\n\tvpmaddwd %3, %1, %1\n\tvpaddd %1, %0, %0"
                  : "+v"(sum), "+&v"(x)
                  : "v"(codes.magnitude), "v"(kOnes));
+  }
+};
+
+// With codes of reduced range, four products fit in an s16. That is five instructions for what
+// takes Dot<8> eight.
+struct UnsignedA {
+  static constexpr bool kNeedsReducedRange = true;
+  static constexpr int kOffset = 0, kNarrowUnits = 0, kRows = 4;
+  static constexpr int vectors(int) { return lanes() == 16 ? 4 : 2; }
+
+  template <int R, int V, class Load>
+  [[gnu::always_inline]] static void add_unit(IVec (&sums)[R][V], const char* a, int64_t a_row,
+                                              const Load& load) {
+    IVec codes[2][V];
+    UNROLL for (int i = 0; i < 2 * V; ++i) codes[i / V][i % V] = load(i / V, i % V);
+    UNROLL for (int r = 0; r < R; ++r) {
+      const IVec first = broadcast<0>(a + r * a_row), second = broadcast<1>(a + r * a_row);
+      UNROLL for (int v = 0; v < V; ++v) {
+        IVec x, y;
+        asm volatile(
+            "vpmaddubsw %5, %3, %1\n\tvpmaddubsw %6, %4, %2\n\tvpaddw %2, %1, %1\n\t"
+            "vpmaddwd %7, %1, %1\n\tvpaddd %1, %0, %0"
+            : "+v"(sums[r][v]), "=&v"(x), "=&v"(y)
+            : "v"(first), "v"(second), "v"(codes[0][v]), "v"(codes[1][v]), "m"(kOnes));
+      }
+    }
   }
 };
 

@@ -82,10 +82,11 @@ struct FloatTiles {
         b.template prefetch<V>(unit);
         UNROLL for (int step = 0; step < 2 * V; ++step) {
           const int v = step % V, h = step / V;
-          if (R > 1 && lanes() == 8) a = afresh(a);  // too few registers to keep the broadcasts
+          if (R > 1 && lanes() >= 8) a = afresh(a);  // too few registers to keep the broadcasts
           Vec values[4];
-          decoder.half((h && lanes() == 8 ? afresh(unit) : unit) + b.offset(v), h, shifts[v],
-                       values);
+          decoder.half(
+              (h && (lanes() == 8 || (lanes() == 16 && R > 2)) ? afresh(unit) : unit) + b.offset(v),
+              h, shifts[v], values);
           UNROLL for (int k = 0; k < 4; ++k) {
             UNROLL for (int r = 0; r < R; ++r) {
               const Vec x = splat(read<float>(a + r * p.a_row + (4 * h + k) * 4));

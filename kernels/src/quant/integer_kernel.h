@@ -1,14 +1,22 @@
 // Dynamic quantisation of A, and its product with integer weights, written once for every tier.
 #pragma once
 
+#include <type_traits>
+
 #include "quant/dot_products.h"
 
 namespace isaproof::quant {
 namespace {
 
-template <int kBits>
+// Where Block::column_terms has vector v of the tile that starts at `col`, which starts a panel.
+inline int64_t term_index(int64_t segments, int64_t segment, int64_t col, int v) {
+  const int64_t panel = v * lanes() / kPanelCols;
+  return col * segments + (panel * segments + segment) * kPanelCols + v * lanes() % kPanelCols;
+}
+
+template <int kBits, class Ops = Dot<kBits>>
 struct IntegerTiles {
-  using Ops = Dot<kBits>;
+  static constexpr bool kUnsignedA = !std::is_same_v<Ops, Dot<kBits>>;
   using B = TileOfB<kBits>;
   static constexpr int kRows = Ops::kRows;
   static constexpr int vectors(int rows) { return Ops::vectors(rows); }
@@ -32,14 +40,20 @@ struct IntegerTiles {
   [[gnu::always_inline]] static void add_units(IVec (&sums)[R][V], const char* a, int64_t a_row,
                                                const B& b, const char* unit, int64_t count) {
     // One row has too few sums to hide a dot product's latency, so each half gets its own.
-    constexpr bool kSplit = R == 1 && !Ops::kNarrowUnits;
+    constexpr bool kSplit = R == 1 && !Ops::kNarrowUnits && !kUnsignedA;
     IVec others[R][V] = {};
     const char* const end = a + count * kUnitRows;
     pin(sums);
     _Pragma("GCC unroll 1") do {
-      b.template prefetch<V>(unit);
-      add_half<0>(sums, a, a_row, b, unit);
-      add_half<1>(kSplit ? others : sums, a, a_row, b, R > 4 ? afresh(unit) : unit);
+      if constexpr (kUnsignedA) {
+        Ops::add_unit(sums, a, a_row, [&](int half, int v) {
+          return read<IVec>(unit + b.offset(v) + half * kLineBytes);
+        });
+      } else {
+        b.template prefetch<V>(unit);
+        add_half<0>(sums, a, a_row, b, unit);
+        add_half<1>(kSplit ? others : sums, a, a_row, b, R > 4 ? afresh(unit) : unit);
+      }
       unit += B::kUnitBytes;
       a += kUnitRows;
     }
@@ -75,36 +89,50 @@ struct IntegerTiles {
                                                                  : 0);
     const B b(p.block.b, col);
     const Totals<R, V> totals(p, row, col);
-    const int64_t a_row = p.a_row;
+    const int64_t a_row = p.a_row, count = p.block.segment_count;
     const char* a = p.a + row * a_row;
-    for (int64_t s = 0; s < p.block.segment_count; ++s) {
-      const Segment& segment = p.block.segments[s];
-      const auto header = [&](int r) { return read<SegmentHeader>(a + r * a_row); };
+    const Segment* const segments = p.block.segments;
+    const int32_t* const terms = p.block.column_terms;
+    const bool corrects = (kUnsignedA && excess) || b.has_zero_points(DType::u8);
+    for (int64_t s = 0; s < count; ++s) {
+      const Segment& segment = segments[s];
+      const auto sum_of_a = [&](int r) { return read<SegmentHeader>(a + r * a_row).sum; };
       IVec sums[R][V];
       UNROLL for (int r = 0; r < R; ++r) {
-        UNROLL for (int v = 0; v < V; ++v) sums[r][v] = splat_int(-excess * header(r).sum);
+        UNROLL for (int v = 0; v < V; ++v) {
+          sums[r][v] = kUnsignedA ? load_int(terms + term_index(count, s, col, v))
+                                  : splat_int(-excess * sum_of_a(r));
+        }
       }
       add_segment(sums, a + sizeof(SegmentHeader), a_row, b, segment);
 
-      UNROLL for (int v = 0; v < V; ++v) {
-        if (b.has_zero_points(DType::u8)) {
-          const IVec zero_point = b.integer_zero_point(segment, v);
+      if (corrects) {
+        UNROLL for (int v = 0; v < V; ++v) {
+          IVec zero_point = splat_int(kUnsignedA ? excess : 0);
+          if (b.has_zero_points(DType::u8))
+            zero_point = add(zero_point, b.integer_zero_point(segment, v));
           UNROLL for (int r = 0; r < R; ++r) {
-            sums[r][v] = sub(sums[r][v], mul(zero_point, splat_int(header(r).sum)));
+            sums[r][v] = sub(sums[r][v], mul(zero_point, splat_int(sum_of_a(r))));
           }
         }
-        Vec values[R];
-        UNROLL for (int r = 0; r < R; ++r) values[r] = to_float(sums[r][v]);
-        if (b.has_zero_points(DType::f32)) {
+      }
+      Vec values[R][V], scales[V];
+      UNROLL for (int r = 0; r < R; ++r) {
+        UNROLL for (int v = 0; v < V; ++v) values[r][v] = to_float(sums[r][v]);
+      }
+      if (b.has_zero_points(DType::f32)) {
+        UNROLL for (int v = 0; v < V; ++v) {
           const Vec zero_point = b.zero_point(segment, v);
           UNROLL for (int r = 0; r < R; ++r) {
-            values[r] = fnma(zero_point, to_float(splat_int(header(r).sum)), values[r]);
+            values[r][v] = fnma(zero_point, to_float(splat_int(sum_of_a(r))), values[r][v]);
           }
         }
-        const Vec scale = b.scale(segment, v);
-        UNROLL for (int r = 0; r < R; ++r) {
-          totals.add_product(r, v, mul(values[r], splat(header(r).scale)), scale);
-        }
+      }
+      UNROLL for (int v = 0; v < V; ++v) scales[v] = b.scale(segment, v);
+      UNROLL for (int r = 0; r < R; ++r) {
+        const Vec scale = splat(read<SegmentHeader>(a + r * a_row).scale);
+        UNROLL for (int v = 0; v < V; ++v)
+            totals.add_product(r, v, mul(values[r][v], scale), scales[v]);
       }
       a += sizeof(SegmentHeader) + segment.units * kUnitRows;
     }
@@ -127,13 +155,15 @@ float scale_for(const float* x, int64_t count) {
   return reduce_max(max(largest[0], largest[1])) / 127 + reduce_add(add(poison[0], poison[1]));
 }
 
-int32_t quantise(const float* x, int64_t count, float scale, int8_t* to) {
+template <class Code>
+int32_t quantise(const float* x, int64_t count, float scale, char* bytes) {
+  auto* const to = reinterpret_cast<Code*>(bytes);
   IVec sum = splat_int(0);
   // A subnormal scale is too coarse to keep the quotient in range.
   const auto quantised = [&](Vec v) {
     const IVec q = to_int(max(min(div(v, splat(scale)), splat(127)), splat(-127)));
     sum = add(sum, q);
-    return q;
+    return std::is_signed_v<Code> ? q : add(q, splat_int(128));
   };
   int64_t i = 0;
   for (; i + lanes() <= count; i += lanes()) store_int(to + i, quantised(load(x + i)));
@@ -141,21 +171,61 @@ int32_t quantise(const float* x, int64_t count, float scale, int8_t* to) {
   return static_cast<int32_t>(reduce_add(to_float(sum)));  // exact for up to 132,104 elements
 }
 
+#if defined(__AVX2__)
+// A term is the product with a row of zeros, as UnsignedA holds them, negated.
+void column_terms(const Block& block, int64_t cols, int32_t* to) {
+  constexpr int kVectors = kPanelCols / lanes();
+  constexpr char kZeros[] = "\x80\x80\x80\x80\x80\x80\x80\x80";
+  for (int64_t col = 0; col < cols; col += kPanelCols) {
+    const TileOfB<8> b(block.b, col);
+    for (int64_t s = 0; s < block.segment_count; ++s) {
+      IVec sums[1][kVectors] = {};
+      const char* unit = b.first_unit(block.segments[s]);
+      for (int64_t i = 0; i < block.segments[s].units; ++i, unit += b.kUnitBytes) {
+        b.prefetch<kVectors>(unit);
+        UnsignedA::add_unit(sums, kZeros, 0, [&](int half, int v) {
+          return read<IVec>(unit + b.offset(v) + half * kLineBytes);
+        });
+      }
+      UNROLL for (int v = 0; v < kVectors; ++v) {
+        store_int(to + term_index(block.segment_count, s, col, v), sub(splat_int(0), sums[0][v]));
+      }
+    }
+  }
+}
+
+namespace unsigned_a {
+void TIER_NAME(qmatmul_s8w8)(const Product& p) {
+  record_kernel(__func__);
+  cover<IntegerTiles<8, UnsignedA>>(p);
+}
+
+constexpr IntegerKernel kKernel = {
+    TIER_NAME(qmatmul_s8w8),      scale_for, quantise<uint8_t>, nullptr, column_terms,
+    UnsignedA::kNeedsReducedRange};
+}  // namespace unsigned_a
+
+constexpr const IntegerKernel* kWithUnsignedA = &unsigned_a::kKernel;
+#else
+constexpr const IntegerKernel* kWithUnsignedA = nullptr;
+#endif
+
 }  // namespace
 
 // The function carries its table row's name, for last_kernel() and for backtraces.
-#define INTEGER_KERNEL(stem, bits)         \
-  namespace {                              \
-  namespace multiply {                     \
-  void TIER_NAME(stem)(const Product& p) { \
-    record_kernel(__func__);               \
-    cover<IntegerTiles<bits>>(p);          \
-  }                                        \
-  }                                        \
-  }                                        \
-  extern const IntegerKernel TIER_NAME(stem) = {multiply::TIER_NAME(stem), scale_for, quantise}
+#define INTEGER_KERNEL(stem, bits, with_unsigned_a)                                   \
+  namespace {                                                                         \
+  namespace multiply {                                                                \
+  void TIER_NAME(stem)(const Product& p) {                                            \
+    record_kernel(__func__);                                                          \
+    cover<IntegerTiles<bits>>(p);                                                     \
+  }                                                                                   \
+  }                                                                                   \
+  }                                                                                   \
+  extern const IntegerKernel TIER_NAME(stem) = {multiply::TIER_NAME(stem), scale_for, \
+                                                quantise<int8_t>, with_unsigned_a}
 
-INTEGER_KERNEL(qmatmul_s8w8, 8);
-INTEGER_KERNEL(qmatmul_s8w4, 4);
+INTEGER_KERNEL(qmatmul_s8w8, 8, kWithUnsignedA);
+INTEGER_KERNEL(qmatmul_s8w4, 4, nullptr);
 
 }  // namespace isaproof::quant

@@ -46,6 +46,7 @@ struct Block {
   Columns b;
   const Segment* segments;
   int64_t segment_count;
+  const int32_t* column_terms = nullptr;  // see IntegerKernel; as [panel][segment][column]
 };
 
 // out = in + A·B in f32, for `cols` rounded up to whole panels. Strides are in bytes.
@@ -80,8 +81,16 @@ struct IntegerKernel {
   void (*multiply)(const Product&);
   // max|x| / 127, or NaN if an element is not finite.
   float (*scale_for)(const float* x, int64_t count);
-  // Stores round(x / scale), and returns the sum of what it stored. The scale is above zero.
-  int32_t (*quantise)(const float* x, int64_t count, float scale, int8_t* to);
+  // Stores round(x / scale), and returns the sum of those values. The scale is above zero.
+  int32_t (*quantise)(const float* x, int64_t count, float scale, char* to);
+
+  // x86 multiplies an unsigned byte by a signed one. For many rows it pays to store A plus 128, so
+  // that 8-bit codes are used as they lie. This is that form of the kernel, or null.
+  const IntegerKernel* with_unsigned_a = nullptr;
+
+  // Of that form only. Writes -128 times the sum of each column over each segment's units.
+  void (*column_terms)(const Block&, int64_t cols, int32_t* to) = nullptr;
+  bool needs_reduced_range = false;  // see Compressed::has_reduced_range
 };
 
 }  // namespace isaproof::quant

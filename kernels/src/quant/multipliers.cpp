@@ -18,7 +18,7 @@ namespace {
 using gemm::ceil_div;
 using gemm::round_up;
 
-// With more rows, decoding a tile once costs less than decoding again for every three.
+// With more rows, a pass over each block of B costs less than preparing its codes in every tile.
 constexpr int64_t kMostRowsInRegisters = 6;
 
 int64_t block_bytes(const Grouping& grouping, int64_t rows) {
@@ -26,7 +26,7 @@ int64_t block_bytes(const Grouping& grouping, int64_t rows) {
 }
 
 // Writes block_bytes() of `scratch`.
-const Block* describe(const Grouping& grouping, const gemm::Block& block, char* scratch) {
+Block* describe(const Grouping& grouping, const gemm::Block& block, char* scratch) {
   auto* const segments = reinterpret_cast<Segment*>(scratch + sizeof(Block));
   const int64_t count = grouping.cut(block.b.k_start + block.k0, block.kc, segments);
   const auto& weights = static_cast<const Compressed&>(*block.b.weights);
@@ -60,14 +60,14 @@ class InRegisters : public gemm::Multiplier {
         read_region(passes_, a, {region.row + r, span.begin - b.k_start, 1, length},
                     {values, length * 4, DType::f32});
       }
-      std::memset(to + r * stride, 0, stride);
+      std::memset(to + r * stride, zero_byte_, stride);
       pack_row(reinterpret_cast<const float*>(values), span, segments, count, to + r * stride);
     }
   }
 
-  int64_t b_scratch_bytes(int64_t kc, int64_t) const final { return block_bytes(grouping_, kc); }
+  int64_t b_scratch_bytes(int64_t kc, int64_t) const override { return block_bytes(grouping_, kc); }
 
-  gemm::Panels load_b(const gemm::Block& block, char* scratch) const final {
+  gemm::Panels load_b(const gemm::Block& block, char* scratch) const override {
     return {{}, describe(grouping_, block, scratch)};
   }
 
@@ -87,17 +87,18 @@ class InRegisters : public gemm::Multiplier {
     constexpr int64_t kStripRows = 60;  // whole register tiles on every tier
     // Tiny groups make long rows of A, so they count towards the size of a block.
     const double b_bytes = bits / 8.0 + 8.0 * double(grouping.most_segments(1024)) / 1024;
-    geometry_ = {DType::f32, kStripRows, kPanelCols, /*k_unit=*/128, kPanelCols, b_bytes};
+    geometry_ = {kStripRows, kPanelCols, /*k_unit=*/128, kPanelCols, b_bytes};
   }
 
   // What must be read of A to prepare these elements, in a product that starts at `k_start`.
   virtual Span span_for(int64_t begin, int64_t end, int64_t k_start) const = 0;
 
-  // `values` holds the span, and `to` is zero.
+  // `values` holds the span, and `to` is filled with zero_byte_.
   virtual void pack_row(const float* values, Span span, const Segment* segments, int64_t count,
                         char* to) const = 0;
 
   const Grouping grouping_;
+  int zero_byte_ = 0;
 
  private:
   const gemm::Passes& passes_ = gemm::select_passes();
@@ -130,7 +131,26 @@ class QuantisedRows final : public InRegisters {
                     {b.grouping.scale, b.grouping.zero_point, request.a_group_size}, b.bits(),
                     sizeof(int8_t)),
         kernel_(kernel),
-        k_(request.k) {}
+        k_(request.k) {
+    if (!kernel.column_terms) return;
+    zero_byte_ = 128;
+    geometry_.strip_rows = 24;  // whole tiles of this kernel, whose sums stay in the first cache
+  }
+
+  int64_t b_scratch_bytes(int64_t kc, int64_t nc) const override {
+    const int64_t terms = grouping_.most_segments(kc) * round_up(nc, kPanelCols);
+    return block_bytes(grouping_, kc) + (kernel_.column_terms ? 4 * terms : 0);
+  }
+
+  gemm::Panels load_b(const gemm::Block& block, char* scratch) const override {
+    Block* const described = describe(grouping_, block, scratch);
+    if (kernel_.column_terms) {
+      auto* const terms = reinterpret_cast<int32_t*>(scratch + block_bytes(grouping_, block.kc));
+      kernel_.column_terms(*described, block.nc, terms);
+      described->column_terms = terms;
+    }
+    return {{}, described};
+  }
 
  private:
   // A group's scale depends on all of it, also where it reaches beyond this block.
@@ -152,7 +172,7 @@ class QuantisedRows final : public InRegisters {
       }
       SegmentHeader header{scale, 0};
       if (scale > 0) {
-        auto* const codes = reinterpret_cast<int8_t*>(to + sizeof header + s->begin % kUnitRows);
+        char* const codes = to + sizeof header + s->begin % kUnitRows;
         header.sum =
             kernel_.quantise(values + (s->begin - span.begin), s->end - s->begin, scale, codes);
       }
@@ -222,7 +242,11 @@ std::unique_ptr<gemm::Multiplier> Compressed::multiplier(const gemm::Request& re
       throw std::invalid_argument("a_group_size needs integer weights, not nf4 or f4_e2m1");
     }
     const IntegerKernel& kernel = (bits() == 8 ? qmatmul_s8w8 : qmatmul_s8w4).select();
-    return std::make_unique<QuantisedRows>(kernel, *this, request);
+    const IntegerKernel* other =
+        request.m > kMostRowsInRegisters ? kernel.with_unsigned_a : nullptr;
+    const bool reduced = has_reduced_range && !request.mixes_weights;
+    const bool suits = other && (reduced || !other->needs_reduced_range);
+    return std::make_unique<QuantisedRows>(suits ? *other : kernel, *this, request);
   }
   const FloatKernel& kernel = (bits() == 8 ? qmatmul_f32w8 : qmatmul_f32w4).select();
   if (request.m <= kMostRowsInRegisters) return std::make_unique<FloatRows>(kernel, *this);

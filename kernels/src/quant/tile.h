@@ -4,9 +4,7 @@
 
 #include "cpu/last_kernel.h"
 #include "quant/kernels.h"
-#include "simd/simd.h"
-
-#define UNROLL _Pragma("GCC unroll 16")
+#include "simd/registers.h"
 
 namespace isaproof::quant {
 namespace {
@@ -14,29 +12,6 @@ namespace {
 using namespace simd;
 
 constexpr int kPrefetchBytes = 512;
-
-template <class T>
-inline T read(const char* p) {
-  T value;
-  __builtin_memcpy(&value, p, sizeof value);
-  return value;
-}
-
-// Makes the compiler compute a vector here and forget where it came from. Otherwise gcc defers
-// whole chains of sums, or keeps each in two forms, and runs out of registers.
-template <class Vector>
-inline void pin([[maybe_unused]] Vector& v) {
-#if defined(__AVX2__)
-  asm volatile("" : "+v"(v));
-#elif !defined(ISAPROOF_SCALAR)
-  asm volatile("" : "+w"(v));
-#endif
-}
-
-template <class Vector, int R, int V>
-[[gnu::always_inline]] inline void pin(Vector (&tile)[R][V]) {
-  UNROLL for (int r = 0; r < R; ++r) { UNROLL for (int v = 0; v < V; ++v) pin(tile[r][v]); }
-}
 
 // The same address, from which nothing that was loaded earlier is kept.
 inline const char* afresh(const char* p) {
@@ -71,8 +46,10 @@ class TileOfB {
   }
 
   Vec scale(const Segment& segment, int v) const {
+    if (__builtin_expect(b_.scales.data && b_.scales.type == DType::f32, true)) {
+      return load(at<float>(b_.scales, segment.scale_group, v));
+    }
     if (!b_.scales.data) return splat(1);
-    if (b_.scales.type == DType::f32) return load(at<float>(b_.scales, segment.scale_group, v));
     // An e8m0 is an f32's exponent, except that 0 is 2^-127 and 255 is NaN, not infinity.
     const IVec exponent = load_int(at<uint8_t>(b_.scales, segment.scale_group, v));
     const Vec power = max(as_float(shift_left<23>(exponent)), splat(0x1p-127f));
