@@ -1,5 +1,6 @@
 """The int8 encoder of examples/bert_int8.py beside ONNX Runtime's dynamically quantised one."""
 
+import functools
 import logging
 import runpy
 import tempfile
@@ -17,7 +18,7 @@ TOKENS = 128
 
 def cases(isa: str | None) -> Iterator[Case]:
     example = runpy.run_path(str(Path(__file__).parents[1] / "examples/bert_int8.py"))
-    encoder = example["Encoder"](example["locate"](example["DEFAULT_MODEL"]))
+    model = example["locate"](example["DEFAULT_MODEL"])
     exported = hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
     logging.disable(logging.WARNING)
     with tempfile.TemporaryDirectory() as folder:
@@ -29,8 +30,10 @@ def cases(isa: str | None) -> Iterator[Case]:
     ids = np.random.default_rng(0).integers(1000, 20000, (1, TOKENS))
     inputs = {"input_ids": ids, "attention_mask": ids * 0 + 1, "token_type_ids": ids * 0}
     tokens = ids[0].tolist()
-    yield Case(
-        f"all-MiniLM-L6-v2 int8, {TOKENS} tokens",
-        lambda: encoder.hidden_states(tokens),
-        {"ORT": lambda: peer.run(None, inputs)},
-    )
+    for label, reduce_range in (("reduced range", True), ("full range", False)):
+        encoder = example["Encoder"](model, reduce_range)
+        yield Case(
+            f"MiniLM int8, {TOKENS} tokens, {label}",
+            functools.partial(encoder.hidden_states, tokens),
+            {"ORT": lambda: peer.run(None, inputs)},
+        )

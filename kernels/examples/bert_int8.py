@@ -27,7 +27,8 @@ DEFAULT_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 FILES = ["config.json", "model.safetensors", "tokenizer.json"]
 ACTIVATIONS = {"gelu": "gelu_erf", "gelu_new": "gelu_tanh", "relu": "relu"}
 # A few of BERT's activations are far larger than the rest. Groups keep them from coarsening a row.
-A_GROUP_SIZE = 128
+# The largest are in [CLS] and [SEP], which weigh most in the mean of a short text.
+A_GROUP_SIZE, SHORT_TEXT_GROUP_SIZE, SHORT_TEXT_TOKENS = 128, 32, 64
 
 
 class ModelError(Exception):
@@ -49,7 +50,8 @@ class Layer:
 class Checkpoint:
     """A BERT's tensors, whether it was saved alone or under a task's head."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, reduce_range: bool) -> None:
+        self._reduce_range = reduce_range
         self._tensors = {
             name.removeprefix("bert.").replace(".gamma", ".weight").replace(".beta", ".bias"): value
             for name, value in load_file(path).items()
@@ -66,9 +68,13 @@ class Checkpoint:
     def linear(self, *names: str) -> tuple[ik.Compressed, Array]:
         """One int8 layer whose outputs are those of the named layers, side by side."""
         weight, bias = map(np.concatenate, zip(*map(self.pair, names), strict=True))
-        return ik.quantize(weight.T, "s8"), bias
+        return ik.quantize(weight.T, "s8", reduce_range=self._reduce_range), bias
 
-    def layer(self, at: str) -> Layer:
+    def layer(self, at: str, heads: int) -> Layer:
+        for name in (f"{at}.attention.self.query.weight", f"{at}.attention.self.query.bias"):
+            # Attention's scale costs nothing as a part of the query.
+            query = self.tensor(name)
+            self._tensors[name] = query * (len(query) / heads) ** -0.5
         return Layer(
             self.linear(*(f"{at}.attention.self.{part}" for part in ("query", "key", "value"))),
             self.linear(f"{at}.attention.output.dense"),
@@ -82,7 +88,7 @@ class Checkpoint:
 class Encoder:
     """The encoder of the BERT in a folder. `kernels` gathers the names of the kernels that ran."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, reduce_range: bool = True) -> None:
         config = json.loads((folder / "config.json").read_bytes())
         supported = {
             "model_type": ["bert"],
@@ -97,13 +103,13 @@ class Encoder:
         self._eps = config.get("layer_norm_eps", 1e-12)
         self._activation = ik.Eltwise(ACTIVATIONS[config["hidden_act"]])
 
-        saved = Checkpoint(folder / "model.safetensors")
+        saved = Checkpoint(folder / "model.safetensors", reduce_range)
         self._words = saved.tensor("embeddings.word_embeddings.weight")
         first_segment = saved.tensor("embeddings.token_type_embeddings.weight")[0]
         self._positions = saved.tensor("embeddings.position_embeddings.weight") + first_segment
         self._embedding_norm = saved.pair("embeddings.LayerNorm")
         depth = config.get("num_hidden_layers", 12)
-        self._layers = [saved.layer(f"encoder.layer.{i}") for i in range(depth)]
+        self._layers = [saved.layer(f"encoder.layer.{i}", self._heads) for i in range(depth)]
         self.max_tokens = len(self._positions)
 
     def hidden_states(self, tokens: list[int]) -> Array:
@@ -127,9 +133,8 @@ class Encoder:
 
     def _linear(self, x: Array, parameters: tuple[ik.Compressed, Array], *post_ops: Any) -> Array:
         weight, bias = parameters
-        return self._run(
-            ik.matmul, x, weight, bias=bias, post_ops=post_ops, a_group_size=A_GROUP_SIZE
-        )
+        size = SHORT_TEXT_GROUP_SIZE if len(x) < SHORT_TEXT_TOKENS else A_GROUP_SIZE
+        return self._run(ik.matmul, x, weight, bias=bias, post_ops=post_ops, a_group_size=size)
 
     def _attention(self, qkv: Array) -> Array:
         tokens = len(qkv)
@@ -137,12 +142,14 @@ class Encoder:
         # A column for each head and query: NumPy reduces fastest down columns.
         scores = np.empty((tokens, self._heads * tokens), np.float32)
         by_head = scores.reshape(tokens, self._heads, tokens).transpose(1, 0, 2)
-        self._run(ik.matmul, k, q.mT, a_scale=q.shape[-1] ** -0.5, out=by_head)
+        self._run(ik.matmul, k, q.mT, out=by_head)
         shifted_exp(*scores.shape).execute(
             None, None, scores, scores, operands=[scores.max(0)], skip_accumulation=True
         )
         divide = ik.Binary("div", scores.sum(0).reshape(self._heads, 1, tokens))
-        return self._run(ik.matmul, v.mT, by_head, post_ops=[divide]).reshape(-1, tokens).T.copy()
+        context = np.empty((tokens, self._heads, v.shape[-1]), np.float32)
+        self._run(ik.matmul, v.mT, by_head, post_ops=[divide], out=context.transpose(1, 2, 0))
+        return context.reshape(tokens, -1)
 
 
 @functools.lru_cache
