@@ -2,7 +2,7 @@
 
 from bisect import bisect_left, bisect_right
 from dataclasses import dataclass, field
-from itertools import compress
+from itertools import accumulate, compress
 
 import iced_x86 as iced
 from iced_x86 import Instruction
@@ -20,7 +20,6 @@ from isaproof_emu.traps.opcodes import (
     Kinds,
 )
 from isaproof_emu.traps.sites import LONGEST_INSTRUCTION
-from isaproof_emu.traps.sweep import Sweep
 
 UNKNOWN, START, INSIDE = range(3)
 _MARKS = [bytes([START] + [INSIDE] * (length - 1)) for length in range(16)]
@@ -44,14 +43,17 @@ class Path:
     jumps: bool = False
 
 
-class _Blocks(Sweep):
-    """A sweep from which a guess can take each run of instructions that fall through, at once."""
+class _Blocks:
+    """A straight reading, from which a guess takes each run that falls through at once."""
 
     def __init__(self, data: bytes, start: int, table: Kinds) -> None:
-        super().__init__(data, start, table)
-        self._ends = self.kinds.translate(table.ends_block) + b"\1"
-        self._branches = self.kinds.translate(table.flows).translate(_IS_BRANCH)
-        self._names = [table.names[kind] for kind in self.kinds]
+        self.instructions = list(iced.Decoder(64, data, ip=start))
+        # One more than there are instructions: the last is the end.
+        self.addresses = list(accumulate(map(len, self.instructions), initial=start))
+        kinds = table.of(self.instructions)
+        self._ends = kinds.translate(table.ends_block) + b"\1"
+        self._branches = kinds.translate(table.flows).translate(_IS_BRANCH)
+        self._names = [table.names[kind] for kind in kinds]
         self._marks = marks = bytearray([INSIDE]) * (len(data) + 1)
         for address in self.addresses:
             marks[address - start] = START

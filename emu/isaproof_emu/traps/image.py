@@ -17,7 +17,7 @@ from isaproof_emu.traps.sites import LONGEST_INSTRUCTION, Findings, Scope
 
 if TYPE_CHECKING:
     from isaproof_emu.elf.module import Module
-    from isaproof_emu.traps.sweep import Body
+    from isaproof_emu.traps.body import Body
 
 CHUNK = 1 << 14
 CONTEXT = 1024
@@ -30,7 +30,7 @@ _Stored = tuple[dict[str, bytes], dict[tuple[str, int], bytes]]
 @functools.cache
 def _scanner_identity() -> str:
     package = Path(__file__).parents[1]
-    scanner = ("flow", "image", "opcodes", "references", "scan", "sieve", "sites", "sweep")
+    scanner = ("body", "flow", "image", "opcodes", "references", "scan", "sieve", "sites")
     sources = [f"traps/{name}" for name in scanner] + ["decode/x86", "features", "elf/unwind_index"]
     return digest([zlib.crc32((package / f"{name}.py").read_bytes()) for name in sources])
 
@@ -93,8 +93,8 @@ class Image:
 
     def _bodies(self, start: int, end: int, shift: int) -> Iterator["Body"]:
         """The functions with unwind data that meet these addresses."""
+        from isaproof_emu.traps.body import Body
         from isaproof_emu.traps.opcodes import KINDS
-        from isaproof_emu.traps.sweep import Body
 
         functions = self.module.unwind.overlapping(start, end) if self.module else ()
         for first, last, has_handlers, _ in functions:
@@ -117,15 +117,15 @@ class Image:
             if body is None or not body.regular:
                 break
             bodies.append(body)
-            at = body.addresses[-1] - wanted.start
+            at = body.end - wanted.start
         else:
             return Findings(sites_of(bodies, wanted), {})
         # Whole pages of a segment are executable, and nothing beyond them is.
         start = max(wanted.start - CONTEXT, page_floor(span.start) + shift, 0)
         end = min(wanted.stop + CONTEXT, page_ceiling(span.stop) + shift)
         bodies = list(self._bodies(start, end, shift))
-        start = min([start, *(body.addresses[0] for body in bodies)])
-        end = max([end, *(body.addresses[-1] for body in bodies)])
+        start = min([start, *(body.start for body in bodies)])
+        end = max([end, *(body.end for body in bodies)])
         data = self.read(start - shift, end - start)
         return scan(data, start, wanted, bodies=bodies, baseline=self.baseline)
 
@@ -138,7 +138,7 @@ class Image:
         self._decoded = {
             start: body
             for start, body in self._decoded.items()
-            if start < base + CHUNK + CONTEXT and body.addresses[-1] > base + CHUNK - CONTEXT
+            if start < base + CHUNK + CONTEXT and body.end > base + CHUNK - CONTEXT
         }
 
         def packed(addresses: list[int]) -> bytes:

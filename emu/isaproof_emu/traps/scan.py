@@ -15,10 +15,10 @@ from typing import NamedTuple, TypeVar
 from iced_x86 import Instruction
 
 from isaproof_emu.traps import flow, references
+from isaproof_emu.traps.body import Body
 from isaproof_emu.traps.flow import Path, Stretch
 from isaproof_emu.traps.opcodes import FLOWS, INDIRECT, KINDS, NEXT
 from isaproof_emu.traps.sites import Findings, Grade
-from isaproof_emu.traps.sweep import Body
 
 # Random bytes decode this far without junk less than once in a million tries.
 _LONG = 48
@@ -44,14 +44,14 @@ class _Scan:
         self.guesses: list[Path] = []
 
     def function(self, body: Body) -> None:
-        start, stop = body.addresses[0], body.addresses[-1]
+        start, stop = body.start, body.end
         if not body.regular:
             if body.jumps_indirectly:
                 self.with_labels.append(range(start, stop))
             self.prove(start)
             return
         self.bodies.append(body.instructions)
-        self.callees |= body.astray
+        self.callees.update(body.exits)
         at, end = start - self.stretch.base, stop - self.stretch.base
         if padding := _ALIGNMENT.match(self.stretch.data, end, end + -stop % 16):
             end = padding.end()
