@@ -12,18 +12,13 @@ from isaproof_emu.diagnose.layout import locate
 from isaproof_emu.features import X86
 from isaproof_emu.records import BASE_CODE, Event, Executed, Job
 from isaproof_emu.tracing.memory import Mapping, Memory
-from isaproof_emu.traps.sites import TZCNT, features_of
+from isaproof_emu.traps.sites import TZCNT, Scope, features_of
 
 _BLOCK_START = b"\nIN: "
 # The bytes stand before the disassembly, or after OBJD-T where qemu has no disassembler.
 _X86_BYTES = re.compile(rb":  ([0-9a-f ]{2,23})")
 _ARM_WORDS = re.compile(rb":  ([0-9a-f]{8})")
 _RAW_BYTES = re.compile(rb"OBJD-T: ([0-9a-f]+)")
-# VEX, EVEX, XOP, lahf, sahf, fisttp, or an escape other than jcc, setcc, cmov, movzx and the like.
-_X86_EXTENDED = re.compile(
-    rb"[\xc4\xc5\x62\x8f\x9e\x9f]|[\xdb\xdd\xdf][\x08-\x0f\x48-\x4f\x88-\x8f]"
-    rb"|\x0f[^\x1e\x1f\x40-\x4f\x80-\x9f\xaf\xb6\xb7\xbe\xbf]"
-)
 # The first three hex digits of Armv8.0's integer instructions.
 _ARM_PLAIN = re.compile(
     r"""[02468ace][ab].          # logic and addition of registers
@@ -52,8 +47,6 @@ def _raw(block: bytes) -> bytes:
 
 def _x86_features(block: bytes, baseline: bool) -> set[str]:
     code = bytes.fromhex(b"".join(_X86_BYTES.findall(block)).decode()) or _raw(block)
-    if not baseline and not _X86_EXTENDED.search(code):
-        return set()
     return {feature for name in _x86_classes()(code, baseline) for feature in features_of(name)}
 
 
@@ -62,10 +55,15 @@ def _x86_classes() -> _Reader:
     from iced_x86 import Decoder
 
     from isaproof_emu.traps.opcodes import KINDS
+    from isaproof_emu.traps.sieve import pattern
 
-    return lambda code, baseline: (
-        {KINDS[baseline].classes[i.code] for i in Decoder(64, code)} - {"", TZCNT}
-    )
+    extended = pattern(Scope.OLDEST).search
+
+    def classes(code: bytes, baseline: bool) -> set[str]:
+        instructions = Decoder(64, code) if baseline or extended(code) else ()
+        return {KINDS[baseline].classes[item.code] for item in instructions} - {"", TZCNT}
+
+    return classes
 
 
 @functools.cache

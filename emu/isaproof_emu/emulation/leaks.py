@@ -12,7 +12,7 @@ from isaproof_emu.tracing.memory import Memory
 from isaproof_emu.tracing.task import Syscall
 from isaproof_emu.traps.image import CHUNK, CONTEXT, Image
 from isaproof_emu.traps.regions import Region, Regions
-from isaproof_emu.traps.sites import TRAP_BYTE, Findings, Grade, Scope
+from isaproof_emu.traps.sites import PREFIXES, TRAP_BYTE, Findings, Grade, Scope
 
 _VEX_0F38 = rb"\xc4[\x02\x22\x42\x62\x82\xa2\xc2\xe2]"
 # By feature: another feature without which qemu does refuse them, and how they are encoded.
@@ -23,7 +23,6 @@ _LEAKS = {
     "3dnowext": ("3dnow", rb"\x0f\x0f"),
 }
 _OLDER_LEAKS = {"rdseed": ("rdrand", rb"\x0f\xc7[\xf8-\xff]"), "bmi2": ("fpu", _LEAKS["bmi2"][1])}
-_PREFIXES = bytes([0x26, 0x2E, 0x36, 0x3E, 0x64, 0x65, 0x66, 0x67, *range(0x40, 0x50)])
 _OVERLAP = 8
 # Any large table holds the two bytes of these by chance, so that alone is no reason to report it.
 _COMMON_IN_DATA = ("pni", "3dnowext")
@@ -93,7 +92,7 @@ class LeakTraps:
         while found := self._pattern.search(data, at + 1):
             at = found.start()
             before = data[max(at - _OVERLAP, 0) : at]
-            starts.update(range(at - len(before) + len(before.rstrip(_PREFIXES)), at + 1))
+            starts.update(range(at - len(before) + len(before.rstrip(PREFIXES)), at + 1))
         return starts
 
     def _leaking(self, starts: set[int], findings: Findings) -> Iterator[tuple[int, int]]:

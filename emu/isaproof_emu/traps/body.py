@@ -47,11 +47,8 @@ class Body:
             return
         while site_kinds:
             kind, site_kinds = site_kinds[0], site_kinds.translate(None, site_kinds[:1])
-            name, chosen = (
-                table.names[kind],
-                compress(self.instructions, kinds.translate(_ONLY[kind])),
-            )
-            found = [item.ip for item in chosen]
+            chosen = compress(self.instructions, kinds.translate(_ONLY[kind]))
+            name, found = table.names[kind], [item.ip for item in chosen]
             self.sites[name] = sorted(self.sites[name] + found) if name in self.sites else found
 
     def _indices(self, addresses: list[int]) -> set[int] | None:

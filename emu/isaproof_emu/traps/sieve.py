@@ -9,7 +9,7 @@ import re
 from iced_x86 import Decoder
 
 from isaproof_emu.traps.opcodes import KINDS
-from isaproof_emu.traps.sites import LONGEST_INSTRUCTION, Scope
+from isaproof_emu.traps.sites import LONGEST_INSTRUCTION, PREFIXES, Scope
 
 
 def _bytes_where(mask: int, value: int) -> bytes:
@@ -17,13 +17,10 @@ def _bytes_where(mask: int, value: int) -> bytes:
 
 
 # A first byte, and what must follow it. A test holds these against every opcode that iced knows.
-_PREFIXES = bytes(
-    [0x26, 0x2E, 0x36, 0x3E, *range(0x40, 0x50), *range(0x64, 0x68), 0xF0, 0xF2, 0xF3]
-)
 _USUAL = [
     (rb"\x0f", rb"[\x01\x0e\x0f\x38\x3a\x78\x79\x7c\x7d\xa2\xae\xb8\xbc\xc7\xd0\xf0]"),
     (rb"\xc4", _bytes_where(0x1C, 0)),
-    (rb"\xf2\xf3", rb"[%b]{0,12}\x0f[\x12\x16\x2b\xbd]" % re.escape(_PREFIXES)),
+    (rb"\xf2\xf3", rb"[%b]{0,12}\x0f[\x12\x16\x2b\xbd]" % re.escape(PREFIXES)),
     (rb"\xc6\xc7", rb"\xf8"),
     (rb"\xc5", rb".[\x10-\x7f\x90-\xfe]"),
     (rb"\x62", rb"%b%b" % (_bytes_where(0x08, 0), _bytes_where(0x04, 0x04))),
@@ -52,7 +49,7 @@ def first_candidate(data: bytes, start: int, scope: Scope) -> int | None:
     while found := search(data, position):
         at = found.start()
         position = at + 1
-        while at > max(start, position - LONGEST_INSTRUCTION) and data[at - 1] in _PREFIXES:
+        while at > max(start, position - LONGEST_INSTRUCTION) and data[at - 1] in PREFIXES:
             at -= 1
         for begin in range(at, position):
             decoder.position = begin

@@ -5,6 +5,7 @@ from enum import IntEnum
 from typing import NamedTuple
 
 LONGEST_INSTRUCTION = 15
+PREFIXES = bytes.fromhex("262e363e 64656667 f0f2f3") + bytes(range(0x40, 0x50))
 TRAP_BYTE = 0x06  # `push es`, which is invalid in 64-bit mode.
 
 # A site's class is the features that its instruction needs, joined by "+", or one of these.
