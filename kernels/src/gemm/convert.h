@@ -84,7 +84,13 @@ __attribute__((flatten, noinline)) void convert_rows(gemm::Rows from, gemm::Rows
     auto* out = reinterpret_cast<typename To::Element*>(to.data + row * to.stride);
     int64_t i = 0;
     for (; i + lanes() <= cols; i += lanes()) To::encode(out + i, From::decode(in + i));
-    if (const int n = static_cast<int>(cols - i)) To::encode(out + i, From::decode(in + i, n), n);
+    const int n = static_cast<int>(cols - i);
+    if (n && i && from.data != to.data) {
+      // A whole vector that overlaps the one before is quicker than part of one.
+      To::encode(out + cols - lanes(), From::decode(in + cols - lanes()));
+    } else if (n) {
+      To::encode(out + i, From::decode(in + i, n), n);
+    }
   }
 }
 

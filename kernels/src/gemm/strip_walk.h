@@ -84,6 +84,11 @@ __attribute__((always_inline)) inline void walk(const Strip& s) {
     const int64_t ahead_panel = fetches ? s.ahead_panel : s.b_panel;
 
     int64_t rest = vectors;
+    // Six rows of one vector have too few sums to keep the adders busy. With the panel before, they
+    // make two tiles of three by three.
+    constexpr bool kHasThreeByThree = kRows == 6 && kVectors == 2;
+    const bool ends_with_three = kHasThreeByThree && rows == 6 && rest % 2 && rest > 1;
+    if (ends_with_three) rest -= 3;
     const auto repeat = [&](TileFunction tile, int64_t width) {
       for (const int64_t panels = width / kVectors; rest >= width; rest -= width) {
         tile(t);
@@ -97,6 +102,14 @@ __attribute__((always_inline)) inline void walk(const Strip& s) {
     if (rows == 2) repeat(Tiles::template run<2, 2 * kVectors>, 2 * kVectors);
     repeat(tile_of<Tiles>(rows, kVectors, kShapes), kVectors);
     if (rest) tile_of<Tiles>(rows, rest, kShapes)(t);
+    if constexpr (kHasThreeByThree) {
+      if (!ends_with_three) continue;
+      Tiles::template run<3, 3>(t);
+      t.a += 3 * s.a_row;
+      if (t.in) t.in += 3 * s.in_row;
+      t.out += 3 * s.out_row;
+      Tiles::template run<3, 3>(t);
+    }
   }
 }
 
