@@ -9,6 +9,7 @@ import pytest
 
 from isaproof_emu.host import host_arch
 from isaproof_emu.traps import flow, sieve
+from isaproof_emu.traps.breakpoints import grouped
 from isaproof_emu.traps.image import CHUNK, Images
 from isaproof_emu.traps.opcodes import KINDS
 from isaproof_emu.traps.scan import scan
@@ -99,3 +100,13 @@ def test_a_jump_is_no_sign_of_data():
     base = 1 << 20
     _, doubts = scan(code, base, range(base, base + len(code)), entries=[base])
     assert doubts == {("avx", Grade.LIKELY): [base + 1]}
+
+
+def test_a_constant_that_code_reads_takes_no_register_from_a_real_doubt():
+    # mov rax,[rip+1]; ret; then bytes that read as vzeroupper; ret.
+    code, base = bytes.fromhex("488b0501000000 c3 c5f877 c3"), 1 << 20
+    _, doubts = scan(code, base, range(base, base + len(code)), entries=[base])
+    ((doubt, (address,)),) = doubts.items()
+    assert list(grouped({address: doubt}, free=1)) == [base + 8]
+    assert not grouped({address: doubt}, free=0)
+    assert grouped({address: ("avx", Grade.UNLIKELY)}, free=0)

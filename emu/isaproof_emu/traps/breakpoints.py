@@ -18,14 +18,12 @@ _MOST_TURNS = 20_000
 Doubts = dict[int, tuple[str, int]]  # Class and Grade by address.
 
 
-def grouped(doubts: Doubts) -> dict[int, Doubts]:
+def grouped(doubts: Doubts, free: int) -> dict[int, Doubts]:
     """The addresses to watch. If there are too many, the first of each run stands for the run."""
+    if len(doubts) > free:  # Bytes that have another use get only spare registers.
+        doubts = {at: doubt for at, doubt in doubts.items() if doubt[1] > Grade.EXPLAINED}
     if len(doubts) <= _REGISTERS:
         return {address: {address: doubt} for address, doubt in doubts.items()}
-    if len(whole := {at: doubt for at, doubt in doubts.items() if doubt[1] > Grade.MIDWAY}) < len(
-        doubts
-    ):
-        return grouped(whole)
     groups: dict[int, Doubts] = {}
     first, previous = 0, -_CLUSTER_BYTES
     for address, doubt in sorted(doubts.items()):
@@ -44,6 +42,10 @@ class Breakpoints:
 
     def copy(self) -> "Breakpoints":
         return Breakpoints(dict(self.groups), self.turns)
+
+    @property
+    def free(self) -> int:
+        return _REGISTERS - len(self.groups)
 
     def add(self, task: Task, groups: dict[int, Doubts]) -> dict[int, Doubts] | None:
         """Watch one page's groups, and give the doubts of each page that must close for them.

@@ -16,7 +16,7 @@ from isaproof_emu.traps.space import Page, Space, closed_prot, open_prot
 
 # How many instructions of a page to watch one by one before deciding what its doubts are.
 _STEPS = {
-    Grade.MIDWAY: 300,
+    Grade.EXPLAINED: 300,
     Grade.UNLIKELY: 300,
     Grade.POSSIBLE: 3000,
     Grade.LIKELY: 3000,
@@ -184,13 +184,13 @@ class Paging:
             for at, (name, grade) in doubts.items()
             if grade < Grade.LIKELY and space.interest.is_vital(name)
         }
-        if not (groups := grouped(unsure)):
+        if not (groups := grouped(unsure, space.breakpoints.free)):
             return
         ousted = space.breakpoints.add(task, groups)
         if ousted is None:
             first = max(sorted(unsure), key=lambda at: unsure[at][1])
             name, grade = unsure[first]
-            if grade > Grade.MIDWAY:
+            if grade > Grade.EXPLAINED:
                 reason = f"bytes beside busy code may be data, or code that needs {name}"
                 space.unchecked(region, first, reason)
             return

@@ -139,7 +139,7 @@ class _Scan:
                     path = settled.follow(address, proving=False, give_up_below=_LONG)
                     if not _runs_into_junk(path):
                         if stretch.state[candidate.start()]:
-                            grade = Grade.MIDWAY
+                            grade = Grade.EXPLAINED
                         else:
                             possible = self.ends_like_a_function(path)
                             grade = Grade.POSSIBLE if possible else Grade.UNLIKELY
@@ -158,7 +158,7 @@ class _Scan:
             solid = len(path.instructions) >= _LONG and path.branches and path.clean
             if not path.sites or solid:
                 continue
-            floor, limit = Grade.UNLIKELY, Grade.CERTAIN
+            floor, limit = Grade.EXPLAINED, Grade.CERTAIN
             if path.clean and not self.called.isdisjoint(path.instructions):
                 floor = Grade.LIKELY
             else:
@@ -169,7 +169,8 @@ class _Scan:
                 labelled = any(min(path.instructions) in span for span in self.with_labels)
                 if path.clean and labelled and limit > Grade.UNLIKELY:
                     floor = Grade.LIKELY
-                limit = _within(limit, path)
+                constant = limit == Grade.UNLIKELY and len(path.instructions) < _FUNCTION
+                limit = Grade.EXPLAINED if constant else _within(limit, path)
             for at, name in path.sites.items():
                 self.doubts[at] = name, max(floor, min(self.doubts[at][1], limit))
         # An address that is taken may be an entry that the first reading ran over.

@@ -36,7 +36,7 @@ class Scope(IntEnum):
 class Grade(IntEnum):
     """How much bytes that nothing proves to be code look like it."""
 
-    MIDWAY = -1  # In the middle of what reads as another instruction.
+    EXPLAINED = -1  # In the middle of another instruction, or in a constant that code reads.
     UNLIKELY = 0
     POSSIBLE = 1
     LIKELY = 2
