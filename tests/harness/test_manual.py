@@ -22,7 +22,7 @@ RUN_BY_CI = re.compile(r"make (\w+)\s*(#.*)?\n?")
 LONG = re.compile(r"kernels|isaproof bisect|Raspberry")
 VOLATILE = re.compile(
     r"qemu [\d.]+|\(native\)|cpython-\d+|.*(installed by|called from|isaproof:|<module>).*"
-    r"|^\.\.\.$|^\[models.*|^  [^ ]+(  [^ ]+)*$|^Not run:.*",
+    r"|^\.\.\.$|^\[models.*|^  [^ ]+(  [^ ]+)*$|^Not run:.*| +$",
     re.MULTILINE,
 )
 LIBRARY = """
@@ -105,7 +105,8 @@ def clone(tmp_path_factory):
 def test_commands_succeed(page, script, request):
     if "kernels" in script:
         folder = request.getfixturevalue("clone")
-        done = shell(script, folder, str(folder / ".venv/bin"))
+        incremental = "export SKBUILD_BUILD_DIR=$PWD/build\n"  # Several pages install the kernels.
+        done = shell(incremental + script, folder, str(folder / ".venv/bin"))
     else:
         programs = os.pathsep.join([os.path.dirname(sys.executable), str(cmake_folders()[0])])
         done = shell(script, request.getfixturevalue("project"), programs)
