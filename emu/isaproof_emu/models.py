@@ -7,8 +7,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from isaproof_emu.errors import WrongCallError, nearest
-from isaproof_emu.features import ARM, BASELINE, feature_named, squash, usable
+from isaproof_emu.errors import CannotServeError, WrongCallError, nearest
+from isaproof_emu.features import ARM, BASELINE, ESSENTIAL, feature_named, squash, usable
 
 HOST = "host"
 MAX_LIST_LENGTH = 20_000
@@ -69,6 +69,21 @@ class CpuModel:
         if len(bits) > 4 or int(bits) not in range(128, 2049, 128):
             raise WrongCallError("sve= is in bits: a multiple of 128, from 128 to 2048.")
         return replace(self, name=f"{self.name},sve={int(bits)}", sve_bits=int(bits))
+
+
+def gaps(model: CpuModel, available: frozenset[str], provider: str) -> frozenset[str]:
+    """The features to hide from the guest. Refuses a model that would lose an essential one."""
+    lacking = model.features - available
+    if essential := sorted(lacking & ESSENTIAL[model.arch]):
+        # Switching one feature off takes those that depend on it along.
+        reduced = model
+        for feature in sorted(essential, key=lambda name: name not in ("avx512f", "amx_tile")):
+            if feature in reduced.features:
+                reduced = reduced.modified(f"-{feature}")
+        raise CannotServeError(
+            f"{provider} has no {', '.join(essential)}; it can serve the reduced {reduced.name}"
+        )
+    return lacking
 
 
 @functools.cache

@@ -162,7 +162,8 @@ def test_bit_counts_give_what_that_cpu_would(run, build, backend, model, answer)
     ],
     ids=["file", "debugger"],
 )
-def test_code_changed_behind_our_back_is_reported(run, build, need, route):
+@pytest.mark.parametrize("ending", ["", 'execl("/bin/true", "true", NULL);'], ids=["exit", "exec"])
+def test_code_changed_behind_our_back_is_reported(run, build, need, route, ending):
     need("haswell", "native")
     program = build(
         r"""#define _GNU_SOURCE
@@ -177,7 +178,8 @@ def test_code_changed_behind_our_back_is_reported(run, build, need, route):
           code();
           pwrite(fd, "\xc4\xe2\x7d\x59\xc0\xc3", 6, at);
           code();
-        }""".replace("ROUTE", route),
+          ENDING
+        }""".replace("ROUTE", route).replace("ENDING", ending),
         flags=["-w"],
     )
     (item,) = run("sandybridge", "native", program).of_type(Unchecked)

@@ -1,6 +1,7 @@
 """Imports flow one way, and the manual's links lead somewhere."""
 
 import ast
+import graphlib
 import re
 from pathlib import Path
 
@@ -14,23 +15,42 @@ FORBIDDEN = {
 }
 
 
-def imported(source):
+# The only imports that point back, each inside a function.
+BACKWARDS = {
+    ("isaproof_emu.models", "isaproof_emu.host"),  # `host` is a model's name.
+    ("isaproof_emu.provision", "isaproof_emu.backends"),  # A cross build runs in a guest.
+    ("isaproof_emu.provision", "isaproof_emu.runner"),
+    ("isaproof_emu.backends", "isaproof_emu.runner"),  # A container runs a job of its own.
+}
+
+
+def imported(source, depth):
+    """The first `depth` parts of each imported name."""
     for node in ast.walk(ast.parse(source)):
-        if isinstance(node, ast.Import):
-            yield from (alias.name.partition(".")[0] for alias in node.names)
-        elif isinstance(node, ast.ImportFrom) and not node.level:
-            yield node.module.partition(".")[0]
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            start = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+            yield from (".".join((start + alias.name).split(".")[:depth]) for alias in node.names)
 
 
 def test_imports_inside_functions_are_seen():
-    assert set(imported("def f():\n import a.b\n from c.d import e")) == {"a", "c"}
+    assert set(imported("def f():\n import a.b.c\n from d import e", 2)) == {"a.b", "d.e"}
 
 
 @pytest.mark.parametrize("layer", FORBIDDEN)
 def test_imports_flow_one_way(layer):
     sources = list((ROOT / layer).rglob("*.py"))
     assert sources
-    assert [path for path in sources if FORBIDDEN[layer] & set(imported(path.read_bytes()))] == []
+    assert [p for p in sources if FORBIDDEN[layer] & set(imported(p.read_bytes(), 1))] == []
+
+
+@pytest.mark.parametrize("layer", ["emu", "harness"])
+def test_a_layers_own_parts_import_in_no_circle(layer):
+    order = graphlib.TopologicalSorter()
+    for path in (ROOT / layer).rglob("*.py"):
+        part = ".".join(path.relative_to(ROOT / layer).with_suffix("").parts[:2])
+        others = set(imported(path.read_bytes(), 2)) - {part}
+        order.add(part, *(other for other in others if (part, other) not in BACKWARDS))
+    assert len(list(order.static_order())) > 10
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,6 @@ from typing import Protocol, cast
 
 from isaproof_emu.container import in_container
 from isaproof_emu.errors import CannotServeError, WrongCallError, nearest
-from isaproof_emu.features import ESSENTIAL
 from isaproof_emu.models import CpuModel
 from isaproof_emu.records import Event, Guest, Job
 
@@ -39,21 +38,6 @@ def backend_named(name: str) -> Backend:
             f"{name[:64]!r} is no backend. Nearest: {nearest(name, [AUTO, *BACKENDS])}."
         )
     return cast(Backend, importlib.import_module(f"{__name__}.{name}"))
-
-
-def gaps(model: CpuModel, available: frozenset[str], provider: str) -> frozenset[str]:
-    """The features to hide from the guest. Refuses a model that would lose an essential one."""
-    lacking = model.features - available
-    if essential := sorted(lacking & ESSENTIAL[model.arch]):
-        # Switching one feature off takes those that depend on it along.
-        reduced = model
-        for feature in sorted(essential, key=lambda name: name not in ("avx512f", "amx_tile")):
-            if feature in reduced.features:
-                reduced = reduced.modified(f"-{feature}")
-        raise CannotServeError(
-            f"{provider} has no {', '.join(essential)}; it can serve the reduced {reduced.name}"
-        )
-    return lacking
 
 
 def choose(model: CpuModel, backend: str = AUTO, *, fetch: bool = True) -> Guest:

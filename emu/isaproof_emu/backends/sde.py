@@ -11,11 +11,10 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
-from isaproof_emu.backends import gaps
 from isaproof_emu.errors import CannotServeError
 from isaproof_emu.features import ECX, X86
 from isaproof_emu.host import host_arch
-from isaproof_emu.models import CpuModel, named_models
+from isaproof_emu.models import CpuModel, gaps, named_models
 from isaproof_emu.records import Event, Guest, Job
 
 _CHIPS = {

@@ -13,7 +13,7 @@ from isaproof_emu.elf.module import module_at
 from isaproof_emu.records import Fault, Frame, Guest, Kind
 
 if TYPE_CHECKING:
-    from isaproof_emu.tracing.memory import Mapping, Memory
+    from isaproof_emu.memory import Mapping, Memory
 
 _LOADER = re.compile(r"ld-(linux|musl|\d).*")
 _RUNTIME = re.compile(rf"{_LOADER.pattern}|lib(c|m)[.-].*|(lib)?python\d[\d.]*t?(\.so.*)?")

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from isaproof_emu.elf.module import Module, module_at
+from isaproof_emu.memory import Mapping
 from isaproof_emu.records import Frame
-from isaproof_emu.tracing.memory import Mapping
 
 
 class Place(NamedTuple):

@@ -12,7 +12,7 @@ from elftools.dwarf.structs import DWARFStructs
 from isaproof_emu.diagnose.layout import Place, locate
 from isaproof_emu.elf.module import DAMAGED
 from isaproof_emu.features import ARM, X86
-from isaproof_emu.tracing.memory import Mapping, Memory
+from isaproof_emu.memory import Mapping, Memory
 
 MAX_FRAMES = 48
 # DWARF's numbers for the stack pointer and the return address.

@@ -1,9 +1,8 @@
 """What each version of qemu can present, and the options that make it do so."""
 
-from isaproof_emu.backends import gaps
 from isaproof_emu.errors import CannotServeError
 from isaproof_emu.features import ARM, BASELINE, X86
-from isaproof_emu.models import HOST, CpuModel, named_models
+from isaproof_emu.models import HOST, CpuModel, gaps, named_models
 from isaproof_emu.records import Guest
 
 Version = tuple[int, ...]

@@ -10,8 +10,8 @@ from collections.abc import Callable, Iterator, Sequence
 
 from isaproof_emu.diagnose.layout import locate
 from isaproof_emu.features import X86
+from isaproof_emu.memory import Mapping, Memory
 from isaproof_emu.records import BASE_CODE, Event, Executed, Job
-from isaproof_emu.tracing.memory import Mapping, Memory
 from isaproof_emu.traps.sites import TZCNT, Scope, features_of
 
 _BLOCK_START = b"\nIN: "

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field, replace
 
 from isaproof_emu.emulation.abilities import TRUSTED, parse_version
 from isaproof_emu.features import X86
+from isaproof_emu.memory import Memory
 from isaproof_emu.records import Event, Guest, Unchecked
 from isaproof_emu.tracing.linux import MAP_SHARED, PAGE, PROT_EXEC, PROT_WRITE, page_ceiling
-from isaproof_emu.tracing.memory import Memory
 from isaproof_emu.tracing.task import Syscall
 from isaproof_emu.traps.image import CHUNK, CONTEXT, Image
 from isaproof_emu.traps.regions import Region, Regions

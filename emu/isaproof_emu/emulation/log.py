@@ -13,8 +13,8 @@ from pathlib import Path
 
 from isaproof_emu.errors import IsaproofError
 from isaproof_emu.features import ARM, X86
+from isaproof_emu.memory import Memory
 from isaproof_emu.tracing import linux
-from isaproof_emu.tracing.memory import Memory
 from isaproof_emu.tracing.seccomp import Rule, below, equals
 from isaproof_emu.tracing.task import Syscall, Task
 

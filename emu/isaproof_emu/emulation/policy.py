@@ -12,11 +12,11 @@ from isaproof_emu.emulation.leaks import LeakTraps, Plants, leaks_of
 from isaproof_emu.emulation.log import Log, guest_registers
 from isaproof_emu.emulation.programs import ExecRewriter
 from isaproof_emu.features import ARM
+from isaproof_emu.memory import mappings
 from isaproof_emu.records import BackendFailure, Event, Job, Unchecked
 from isaproof_emu.tracing import identity, linux
 from isaproof_emu.tracing.faults import FaultWatch, Snapshot
 from isaproof_emu.tracing.linux import PAGE, page_ceiling
-from isaproof_emu.tracing.memory import mappings
 from isaproof_emu.tracing.seccomp import Rule, equals
 from isaproof_emu.tracing.supervisor import Policy
 from isaproof_emu.tracing.task import Syscall, Task

@@ -17,6 +17,7 @@ from isaproof_emu.emulation.leaks import leaks_of
 from isaproof_emu.emulation.programs import resolve
 from isaproof_emu.errors import CannotServeError
 from isaproof_emu.features import ARM
+from isaproof_emu.memory import Mapping
 from isaproof_emu.records import (
     ILLEGAL_INSTRUCTION,
     Aside,
@@ -29,7 +30,6 @@ from isaproof_emu.records import (
 from isaproof_emu.tracing import linux
 from isaproof_emu.tracing.faults import backend_gap
 from isaproof_emu.tracing.identity import cpuinfo_for
-from isaproof_emu.tracing.memory import Mapping
 
 _LINE = re.compile(
     r'open(?:at)?\((?:[\w-]+,)?"(?P<path>.*)",.* = (?P<opened>\d+)'

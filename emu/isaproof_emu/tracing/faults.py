@@ -7,8 +7,8 @@ import struct
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
+from isaproof_emu.memory import mappings
 from isaproof_emu.records import Aside, BackendFailure, Event, Fault, Guest, Kind
-from isaproof_emu.tracing.memory import mappings
 from isaproof_emu.tracing.task import Syscall, Task
 
 # Python's fault handler is the source of tracebacks. Its report of a SIGILL is ours to show.

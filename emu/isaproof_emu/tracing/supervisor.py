@@ -9,10 +9,10 @@ import signal
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NoReturn
 
+from isaproof_emu.memory import Memory
 from isaproof_emu.records import Event, Note, shell_status
 from isaproof_emu.tracing import linux, seccomp
 from isaproof_emu.tracing.linux import ABI, Request, Stop, ptrace, signed
-from isaproof_emu.tracing.memory import Memory
 from isaproof_emu.tracing.relay import SignalRelay
 from isaproof_emu.tracing.reports import next_report, report_of, thread_state
 from isaproof_emu.tracing.task import InterruptedTaskError, Syscall, Task, was_killed

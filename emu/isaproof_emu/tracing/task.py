@@ -8,9 +8,9 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from isaproof_emu.features import X86
+from isaproof_emu.memory import Memory
 from isaproof_emu.tracing import linux
 from isaproof_emu.tracing.linux import ABI, CALL_NAMES, WORD, Request, Stop, ptrace, signed
-from isaproof_emu.tracing.memory import Memory
 from isaproof_emu.tracing.reports import report_of
 from isaproof_emu.tracing.seccomp import OWN_CALL
 

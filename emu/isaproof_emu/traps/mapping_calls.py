@@ -7,10 +7,10 @@ import stat
 from collections.abc import Callable
 from dataclasses import replace
 
+from isaproof_emu.memory import mappings
 from isaproof_emu.records import Job, Unchecked
 from isaproof_emu.tracing import linux
 from isaproof_emu.tracing.linux import PROT_EXEC, PROT_WRITE, page_ceiling
-from isaproof_emu.tracing.memory import mappings
 from isaproof_emu.tracing.seccomp import Rule, any_of, equals, none_of
 from isaproof_emu.tracing.task import Syscall, Task
 from isaproof_emu.traps.image import Image, Images

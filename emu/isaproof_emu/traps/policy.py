@@ -8,12 +8,12 @@ from collections.abc import Callable, Iterable
 from isaproof_emu import elf
 from isaproof_emu.features import X86
 from isaproof_emu.host import host_model
+from isaproof_emu.memory import mappings
 from isaproof_emu.models import HOST
 from isaproof_emu.records import BASE_CODE, Event, Executed, Job, Kind, Unchecked
 from isaproof_emu.tracing import identity, linux
 from isaproof_emu.tracing.direct import DirectPolicy, snapshot
 from isaproof_emu.tracing.linux import ABI, PAGE, page_floor
-from isaproof_emu.tracing.memory import mappings
 from isaproof_emu.tracing.reports import thread_state
 from isaproof_emu.tracing.seccomp import Rule
 from isaproof_emu.tracing.task import Syscall, Task
@@ -27,6 +27,7 @@ from isaproof_emu.traps.space import Space
 
 _SYSCALL = b"\x0f\x05"
 _SEGV_ACCERR, _TRAP_HWBKPT = 2, 4
+_EXECS = ("execve", "execveat")
 _NONE_ARMED: frozenset[int] = frozenset()
 _ANSWERED = {sites.CPUID: b"\x0f\xa2", sites.XGETBV: b"\x0f\x01\xd0"}
 
@@ -45,7 +46,13 @@ class TrapPolicy(DirectPolicy):
 
     def rules(self) -> Iterable[Rule]:
         masked = self._mask.rules() if self._mask else ()
-        return (*identity.RULES, *mapping_calls.RULES, *signal_state.RULES, *masked)
+        return (
+            *map(Rule, _EXECS),
+            *identity.RULES,
+            *mapping_calls.RULES,
+            *signal_state.RULES,
+            *masked,
+        )
 
     def called(self, call: Syscall) -> None:
         space = self._spaces.get(call.task.tid)
@@ -53,6 +60,8 @@ class TrapPolicy(DirectPolicy):
             super().called(call)
         elif space is None:
             return
+        elif call.name in _EXECS:
+            space.verify_all()
         elif handler := self._mapping.handlers.get(call.name):
             handler(call, space)
         elif call.name in masking.CALLS and self._mask:
@@ -96,8 +105,7 @@ class TrapPolicy(DirectPolicy):
         self._armed.pop(task.tid, None)
         if (space := self._spaces.pop(task.tid, None)) and task.tid == task.pid:
             self.files.auxv.pop(task.pid, None)
-            for region in space.regions:
-                space.verify(region)
+            space.verify_all()
 
     def resuming(self, task: Task) -> None:
         space = self._spaces.get(task.tid)

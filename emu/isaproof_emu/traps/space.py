@@ -11,6 +11,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
+from isaproof_emu.memory import Memory
 from isaproof_emu.records import Event, Unchecked
 from isaproof_emu.tracing.linux import (
     MADV_DONTNEED,
@@ -20,7 +21,6 @@ from isaproof_emu.tracing.linux import (
     PROT_WRITE,
     page_floor,
 )
-from isaproof_emu.tracing.memory import Memory
 from isaproof_emu.tracing.task import Task
 from isaproof_emu.traps import sites
 from isaproof_emu.traps.breakpoints import Breakpoints, Doubts
@@ -298,6 +298,11 @@ class Space:
             if now and now != was:
                 reason = "another process, or a write to a file, changed it after its check"
                 self.unchecked(region, start, reason)
+
+    def verify_all(self) -> None:
+        """For the last moment at which this memory can be read."""
+        for region in self.regions:
+            self.verify(region)
 
     def forget(self, region: Region) -> None:
         """Drop what we know of these pages, which are closed or gone."""

@@ -5,8 +5,7 @@ import os
 import struct
 from typing import NamedTuple
 
-from isaproof_emu.tracing.linux import PAGE
-
+_WORDS_AT_ONCE = 512
 MAX_STRING = 1 << 17  # The kernel's own limit on one argument of execve.
 
 
@@ -57,7 +56,7 @@ class Memory:
     def vector(self, address: int) -> list[int]:
         """The pointers of a null-terminated array."""
         pointers: list[int] = []
-        while address and (block := self.words(address + 8 * len(pointers), PAGE // 8)):
+        while address and (block := self.words(address + 8 * len(pointers), _WORDS_AT_ONCE)):
             if 0 in block:
                 return pointers + list(block[: block.index(0)])
             pointers += block
