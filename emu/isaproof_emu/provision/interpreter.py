@@ -73,12 +73,12 @@ def with_headers(python: Interpreter) -> Interpreter:
     return python
 
 
-def _quote_prefix(prefix: Path) -> None:
+def _quote_prefix(prefix: Path, version: str) -> None:
     """conda writes the prefix into the compiler flags as it is, where a space splits it."""
     import runpy
     import shlex
 
-    for path in prefix.glob("lib/python3*/_sysconfigdata_*.py"):
+    for path in prefix.glob(f"lib/python{version}/_sysconfigdata_*.py"):
         settings = runpy.run_path(str(path))["build_time_vars"]
         for name in filter(_COMMAND_WORDS.search, settings):
             if isinstance(settings[name], str):
@@ -95,7 +95,7 @@ def _fetched(arch: str, version: str) -> Interpreter:
             "or --cpu-python, or as `python:` in matrix.yaml."
         )
         conda.install(folder, [f"python {version}.*", with_gil], arch, glibc, if_absent=absent)
-        _quote_prefix(folder)
+        _quote_prefix(folder, version)
         # pkg-config garbles an accent in a path. Without these, Meson asks Python itself.
         for file in folder.glob("lib/pkgconfig/python*.pc"):
             file.unlink()
