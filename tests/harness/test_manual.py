@@ -95,9 +95,10 @@ def clone(tmp_path_factory):
     folder = tmp_path_factory.mktemp("clone")
     subprocess.run(["git", "clone", "--quiet", ROOT, folder], check=True)
     subprocess.run(["make", ".venv/ready"], cwd=folder, check=True)
-    subprocess.run(
-        [".venv/bin/uv", "pip", "install", "--python=.venv", "pip"], cwd=folder, check=True
-    )
+    # Without a pip of its own there, the commands would install into some other environment.
+    with_pip = [".venv/bin/uv", "pip", "install", "--python=.venv", "--reinstall", "pip"]
+    subprocess.run(with_pip, cwd=folder, check=True)
+    assert (folder / ".venv/bin/pip").exists()
     return folder
 
 
