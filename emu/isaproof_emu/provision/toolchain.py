@@ -39,13 +39,13 @@ def cross_toolchain(arch: str) -> Path:
     return cached("compiler", f"{host_arch()}-{arch}", build, doing)
 
 
-def _cross_tool(arch: str, name: str) -> str:
-    return str(cross_toolchain(arch) / f"bin/{arch}-conda-linux-gnu-{name}")
+def _cross_tool(toolchain: Path, arch: str, name: str) -> str:
+    return str(toolchain / f"bin/{arch}-conda-linux-gnu-{name}")
 
 
 def compiler(arch: str, *, cxx: bool = False) -> str:
     if arch != host_arch():
-        return _cross_tool(arch, "g++" if cxx else "gcc")
+        return _cross_tool(cross_toolchain(arch), arch, "g++" if cxx else "gcc")
     name = os.environ.get("CXX", "c++") if cxx else os.environ.get("CC", "cc")
     if found := shutil.which(name):
         return found
@@ -57,12 +57,11 @@ def cross_variables(arch: str) -> dict[str, str]:
     import shlex
 
     tools = {"CC": "gcc", "CXX": "g++", "AR": "ar", "RANLIB": "ranlib", "STRIP": "strip"}
-    variables = {name: shlex.quote(_cross_tool(arch, tool)) for name, tool in tools.items()}
+    folder = cross_toolchain(arch)
+    variables = {name: shlex.quote(_cross_tool(folder, arch, tool)) for name, tool in tools.items()}
     return variables | {
         "LDSHARED": f"{variables['CC']} -shared",
         "LDCXXSHARED": f"{variables['CXX']} -shared",
-        "PKG_CONFIG_LIBDIR": str(
-            cross_toolchain(arch) / "none"
-        ),  # The host's libraries do not fit.
-        "CMAKE_TOOLCHAIN_FILE": str(cross_toolchain(arch) / "toolchain.cmake"),
+        "PKG_CONFIG_LIBDIR": str(folder / "none"),  # The host's libraries do not fit.
+        "CMAKE_TOOLCHAIN_FILE": str(folder / "toolchain.cmake"),
     }

@@ -2,23 +2,12 @@
 #pragma once
 
 #include "simd/simd.h"
+#include "simd/unaligned.h"
 
 #define UNROLL _Pragma("GCC unroll 32")
 
 namespace isaproof::simd {
 namespace {
-
-template <class T>
-inline T read(const char* p) {
-  T value;
-  __builtin_memcpy(&value, p, sizeof value);
-  return value;
-}
-
-template <class T>
-inline void write(char* p, T value) {
-  __builtin_memcpy(p, &value, sizeof value);
-}
 
 // Makes the compiler compute a vector here and forget where it came from. Otherwise gcc defers
 // whole chains of sums, or keeps each in two forms, and runs out of registers.

@@ -1,6 +1,8 @@
 // The interface of simd.h with one lane, in plain C++.
 #pragma once
 
+#include "simd/unaligned.h"
+
 namespace isaproof::simd {
 namespace {
 
@@ -11,20 +13,8 @@ using Mask = bool;
 constexpr int kMaxLanes = 1;
 constexpr int lanes() { return 1; }
 
-template <class To, class From>
-inline To read_as(const From* p) {
-  To value;
-  __builtin_memcpy(&value, p, sizeof value);
-  return value;
-}
-
-template <class T>
-inline void write_as(void* p, T value) {
-  __builtin_memcpy(p, &value, sizeof value);
-}
-
-inline Vec as_float(IVec v) { return read_as<float>(&v); }
-inline IVec as_int(Vec v) { return read_as<int32_t>(&v); }
+inline Vec as_float(IVec v) { return read<float>(&v); }
+inline IVec as_int(Vec v) { return read<int32_t>(&v); }
 
 inline Vec splat(float x) { return x; }
 inline Vec zero() { return 0.0f; }
@@ -72,20 +62,20 @@ inline IVec shift_right(IVec a) {
 inline Vec to_float(IVec a) { return static_cast<float>(a); }
 inline IVec to_int(Vec a) { return static_cast<IVec>(__builtin_lrintf(a)); }
 
-inline Vec load(const float* p) { return read_as<float>(p); }
-inline Vec load(const bf16* p) { return as_float(shift_left<16>(read_as<uint16_t>(p))); }
+inline Vec load(const float* p) { return read<float>(p); }
+inline Vec load(const bf16* p) { return as_float(shift_left<16>(read<uint16_t>(p))); }
 inline Vec load(const f16* p) {
-  const IVec bits = read_as<uint16_t>(p), magnitude = bits & 0x7fff;
+  const IVec bits = read<uint16_t>(p), magnitude = bits & 0x7fff;
   const IVec sign = shift_left<16>(bits & 0x8000);
   if (magnitude >= 0x7c00) return as_float(sign | 0x7f800000 | magnitude << 13);
   if (magnitude < 0x400) return as_float(sign | as_int(to_float(magnitude) * 0x1p-24f));
   return as_float(sign | (magnitude + ((127 - 15) << 10)) << 13);
 }
 
-inline void store(float* p, Vec v) { write_as(p, v); }
+inline void store(float* p, Vec v) { write(p, v); }
 inline void store(bf16* p, Vec v) {
   const uint32_t bits = uint32_t(as_int(v));
-  write_as(p, uint16_t(v != v ? bits >> 16 | 0x40 : (bits + 0x7fff + (bits >> 16 & 1)) >> 16));
+  write(p, uint16_t(v != v ? bits >> 16 | 0x40 : (bits + 0x7fff + (bits >> 16 & 1)) >> 16));
 }
 inline void store(f16* p, Vec v) {
   const Vec magnitude = abs(v);
@@ -98,16 +88,16 @@ inline void store(f16* p, Vec v) {
   } else {
     half = (bits - ((127 - 15) << 23) + 0xfff + (bits >> 13 & 1)) >> 13;
   }
-  write_as(p, uint16_t(half | (shift_right<16>(as_int(v)) & 0x8000)));
+  write(p, uint16_t(half | (shift_right<16>(as_int(v)) & 0x8000)));
 }
 
 template <class T>
 inline IVec load_int(const T* p) {
-  return read_as<T>(p);
+  return read<T>(p);
 }
 template <class T>
 inline void store_int(T* p, IVec v) {
-  write_as(p, static_cast<T>(v));
+  write(p, static_cast<T>(v));
 }
 
 template <class T>
