@@ -13,6 +13,7 @@ from pathlib import Path
 import pytest
 
 from isaproof_emu.cache import cache_root
+from isaproof_emu.projects.steps import cmake_folders
 
 ISAPROOF = [sys.executable, "-P", "-m", "isaproof"]
 PYTEST = [sys.executable, "-P", "-m", "pytest"]
@@ -167,6 +168,38 @@ def test_sigterm_in_a_build_leaves_no_process_and_no_half_entry(start, tmp_path,
     assert (status in (2, 143), "Traceback" in output) == (True, False), output
     assert not Path("/proc", builds.read_text().strip()).exists()
     assert outcome(start(*RUN_MADE))[1].splitlines()[-1] == "whole"
+
+
+def is_running(pid):
+    try:
+        return Path("/proc", pid, "stat").read_text().rpartition(") ")[2][0] != "Z"
+    except (FileNotFoundError, ProcessLookupError):
+        return False
+
+
+@pytest.mark.downloads
+@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL], ids=lambda item: item.name)
+@pytest.mark.parametrize("tool", ["ninja", "one that ignores SIGTERM"])
+def test_a_compiler_ends_with_us(start, project, tmp_path, tool, ending):
+    compiler, note = project / "compile.sh", tmp_path / "builds"
+    if tool == "ninja":
+        compiler.write_text('echo $$ >"$BUILDS"; exec sleep 60')
+        (project / "build.ninja").write_text("rule cc\n command = sh compile.sh\nbuild out: cc\n")
+        command = [cmake_folders()[1] / "ninja"]
+    else:
+        compiler.write_text('trap "" TERM; sleep 60 & echo $! >"$BUILDS"; wait')
+        command = ["sh", compiler]
+    caller = "import sys, isaproof_emu.provision.tools as t; t.run_tool(sys.argv[1:], 'Building')"
+    process = start(sys.executable, "-c", caller, *command)
+    while not (note.exists() and note.read_text()):
+        assert process.poll() is None
+        time.sleep(0.05)
+    process.send_signal(ending)
+    outcome(process)
+    deadline = time.monotonic() + 20
+    while is_running(note.read_text().strip()):
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
 
 
 @pytest.mark.parametrize("backend", ["native", "qemu"])

@@ -1,12 +1,18 @@
 """Run an installer, and turn its failure into a message."""
 
-from collections.abc import Mapping, Sequence
+import contextlib
+import os
+import sys
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from isaproof_emu.cache import cache_root
 from isaproof_emu.errors import IsaproofError
 
 _LINES_SHOWN = 40
+# Its input ends when we do. SIGTERM comes first because ninja gives each compiler a group of its
+# own, which only ninja can then end.
+_GUARD = "trap '' TERM; read -r _; kill -TERM 0; sleep 1; kill -KILL 0"
 
 
 class ToolError(IsaproofError):
@@ -23,6 +29,23 @@ class ToolError(IsaproofError):
         )
 
 
+@contextlib.contextmanager
+def _guarded_group() -> Iterator[int | None]:
+    """A new process group, which is ended if we die or the block raises."""
+    import subprocess
+
+    if sys.platform == "win32":
+        yield None
+        return
+    command, env = ["/bin/sh", "-c", _GUARD], {"PATH": os.defpath}
+    silent = subprocess.DEVNULL
+    with subprocess.Popen(
+        command, env=env, stdin=subprocess.PIPE, stdout=silent, stderr=silent, process_group=0
+    ) as guard:
+        yield guard.pid
+        guard.kill()  # It alone: a compiler's cache may have left a server there on purpose.
+
+
 def run_tool(
     command: Sequence[str | Path],
     what: str,
@@ -31,33 +54,26 @@ def run_tool(
     cwd: Path | str | None = None,
     env: Mapping[str, str] | None = None,
 ) -> str:
-    """The tool's output. It and all that it starts end with us."""
-    import contextlib
-    import os
-    import signal
+    """The tool's output. It and all that it starts end with us, even if we are killed."""
     import subprocess
 
-    try:
-        process = subprocess.Popen(
-            command,
-            cwd=cwd,
-            env=env,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            text=True,
-            errors="replace",
-            process_group=0,
-        )
-    except OSError as error:
-        raise ToolError(what, str(error), advice) from error
-    with process:
+    # The stack is left last, so that a tool has been ended before it is waited for.
+    with contextlib.ExitStack() as stack, _guarded_group() as group:
         try:
-            output, _ = process.communicate()
-        except BaseException:
-            with contextlib.suppress(ProcessLookupError):
-                os.killpg(process.pid, signal.SIGKILL)
-            raise
+            process = subprocess.Popen(
+                command,
+                cwd=cwd,
+                env=env,
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                text=True,
+                errors="replace",
+                process_group=group,
+            )
+        except OSError as error:
+            raise ToolError(what, str(error), advice) from error
+        output, _ = stack.enter_context(process).communicate()
     if process.returncode:
         raise ToolError(what, output, advice, process.returncode)
     return output
