@@ -56,6 +56,20 @@ def test_a_qemu_without_trace_events_is_refused_once(own_cache, monkeypatch, tmp
         assert (tmp_path / "runs").read_text() == "\n"  # For its version.
 
 
+def test_a_refusal_is_tested_again_by_the_next_run(own_cache, monkeypatch, tmp_path):
+    monkeypatch.setenv(selection.FOLDER_VARIABLE, str(own_cache.parent))
+    shutil.copytree(own_cache.parents[3] / "self-test", tmp_path / "cache/self-test")
+    for result in tmp_path.glob("cache/self-test/*/result"):
+        by_chance = json.dumps({"refusal": "it ran out of memory", "version": "10"})
+        result.write_text(by_chance.ljust(result.stat().st_size))
+    monkeypatch.setattr(selection, "_tested_here", set())
+    with pytest.raises(CannotServeError, match="memory; `isaproof doctor --check` tests it again"):
+        selection.find("aarch64", fetch=False)
+    passed = selection.find("aarch64", fetch=True)
+    assert passed.layout is not None
+    assert selection.find("aarch64", fetch=False) == passed
+
+
 @pytest.mark.parametrize(
     ("model", "damage", "words"),
     [

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from isaproof_emu.backends.qemu.abilities import OLDEST, parse_version
 from isaproof_emu.backends.qemu.layout import Layout
-from isaproof_emu.cache import cache_root, cached, digest, is_cached, locked
+from isaproof_emu.cache import cache_root, cached, digest, is_cached
 from isaproof_emu.errors import CannotServeError, IsaproofError
 from isaproof_emu.features import ARM, X86
 from isaproof_emu.provision import emulator
@@ -33,6 +33,7 @@ _INSTALL = {
     "zypper": "sudo zypper install qemu-linux-user",
     "apk": "sudo apk add qemu-aarch64 qemu-x86_64",
 }
+_tested_here: set[str] = set()
 
 
 class Qemu(NamedTuple):
@@ -59,27 +60,40 @@ def _result(key: str) -> dict[str, Any] | None:
     return None
 
 
+def _test(program: str, arch: str, key: str) -> dict[str, Any]:
+    version = _version(program)
+
+    def test(folder: Path) -> None:
+        command = [sys.executable, "-P", "-m", _SELF_TEST, program, version, arch]
+        found = json.loads(run_tool(command, "Its self-test").splitlines()[-1])
+        (folder / "result").write_text(json.dumps(found | {"version": version}))
+
+    def passed(_: Path) -> bool:
+        return "layout" in (_result(key) or ())
+
+    folder = cached("self-test", key, test, f"testing qemu {version} for {arch}", current=passed)
+    _tested_here.add(key)
+    result: dict[str, Any] = json.loads((folder / "result").read_bytes())
+    return result
+
+
 def _tested(program: str, arch: str, *, now: bool) -> Qemu:
-    """Refuses a qemu that fails. Without `now`, one that was never tested stays so."""
+    """Refuses a qemu that fails. Without `now`, one that was never tested stays so.
+
+    A test can fail for a passing reason, such as a lack of memory. So another process's refusal
+    stands only where no test may run.
+    """
     key = digest(emulator.fingerprint(program), arch, _EDITION)
-    if (result := _result(key)) is None:
+    result = _result(key)
+    if result is None or ("refusal" in result and key not in _tested_here):
         from isaproof_emu.supervisor.loop import why_forbidden
 
-        version = _version(program)
-        if not now or why_forbidden():
-            return Qemu(program, version)
-
-        def test(folder: Path) -> None:
-            command = [sys.executable, "-P", "-m", _SELF_TEST, program, version, arch]
-            found = json.loads(run_tool(command, "Its self-test").splitlines()[-1])
-            (folder / "result").write_text(json.dumps(found | {"version": version}))
-
-        if is_cached("self-test", key):
-            with locked(folder := cache_root() / "self-test" / key):
-                if _result(key) is None:
-                    shutil.rmtree(folder, ignore_errors=True)
-        folder = cached("self-test", key, test, f"testing qemu {version} for {arch}")
-        result = json.loads((folder / "result").read_bytes())
+        if now and not why_forbidden():
+            result = _test(program, arch, key)
+        elif result is None:
+            return Qemu(program, _version(program))
+        else:
+            raise CannotServeError(f"{result['refusal']}; `isaproof doctor --check` tests it again")
     if "refusal" in result:
         raise CannotServeError(result["refusal"])
     return Qemu(program, result["version"], Layout.from_json(result["layout"]))
