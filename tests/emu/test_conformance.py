@@ -90,6 +90,17 @@ def test_a_planted_false_trap_is_found(need, model, feature, backend, text, sour
     assert (findings.leaks, findings.lies[0]) == ((), f"{source} hides {feature}")
 
 
+def test_what_a_hypervisor_hides_from_the_host_is_a_limit_and_no_leak(need):
+    need("haswell", "native")
+    real = need("host", "native")
+    assert conformance.check(real).problems == []
+    hidden = replace(real.model, advertised=real.model.advertised - {"avx2"})
+    guest = replace(real, model=hidden)
+    findings = conformance.check(guest)
+    assert (findings.leaks, "avx2" in findings.limits) == ((), True)
+    assert conformance.check_diagnosis(guest, findings.limits) == []
+
+
 @pytest.mark.long
 @pytest.mark.downloads
 @pytest.mark.parametrize("feature", sorted(KNOWN[ARM] - BASELINE[ARM]))

@@ -12,7 +12,7 @@ from isaproof_emu.conformance.forms import forms_of
 from isaproof_emu.conformance.image import static_elf
 from isaproof_emu.errors import IsaproofError
 from isaproof_emu.features import ESSENTIAL
-from isaproof_emu.models import CpuModel
+from isaproof_emu.models import HOST, CpuModel
 from isaproof_emu.records import (
     ILLEGAL_INSTRUCTION,
     BackendFailure,
@@ -94,6 +94,8 @@ def check(guest: Guest, claim: CpuModel | None = None) -> Findings:
     lies = list(suite.lies(cpu, identity))
     differing = {lie.feature for lie in lies}.union(*(form.needs for form in leaks))
     limits = _LIMITS.get(guest.backend, frozenset()) & differing
+    if cpu.name == HOST:  # It is unmasked, and a hypervisor can hide a feature that still executes.
+        limits = limits.union(*(form.needs - cpu.features for form in leaks))
     return Findings(
         forms=len(forms),
         leaks=tuple(form for form in leaks if limits.isdisjoint(form.needs)),
@@ -103,7 +105,7 @@ def check(guest: Guest, claim: CpuModel | None = None) -> Findings:
     )
 
 
-def _illegal_form(guest: Guest) -> Form:
+def _illegal_form(guest: Guest, limits: frozenset[str]) -> Form:
     """One instruction that the model lacks, for choice of a feature that code is dispatched on."""
     model = guest.model
     lacking = [
@@ -111,7 +113,7 @@ def _illegal_form(guest: Guest) -> Form:
         for form in forms_of(model.arch)
         if ";" not in form.text
         and form.needs - model.features
-        and form.needs.isdisjoint(guest.missing | _LIMITS.get(guest.backend, frozenset()))
+        and form.needs.isdisjoint(guest.missing | limits | _LIMITS.get(guest.backend, frozenset()))
     ]
     if not lacking:
         raise IsaproofError(f"The suite has no instruction that {model.name} lacks.")
@@ -120,7 +122,9 @@ def _illegal_form(guest: Guest) -> Form:
 
 def _misdiagnoses(result: RunResult, form: Form, path: Path, address: int) -> Iterator[str]:
     if not result.faults:
-        yield f"{form.text} was not reported"
+        told = [failure.text for failure in result.of_type(BackendFailure)]
+        told += result.output.strip().splitlines()[-1:]
+        yield ". ".join([f"{form.text} was not reported (status {result.command_status})", *told])
     for fault in result.faults:
         place = f"{Path(fault.module or 'generated code').name}+{fault.offset:#x}"
         if (fault.code, place) != (form.code, f"{path.name}+{address:#x}"):
@@ -129,9 +133,12 @@ def _misdiagnoses(result: RunResult, form: Form, path: Path, address: int) -> It
             yield f"{form.text} was said to need {', '.join(fault.needs) or 'nothing'}"
 
 
-def check_diagnosis(guest: Guest) -> list[str]:
-    """What is wrong in the report of a fault: in the command, and in a child that it outlives."""
-    arch, form = guest.model.arch, _illegal_form(guest)
+def check_diagnosis(guest: Guest, limits: frozenset[str] = frozenset()) -> list[str]:
+    """What is wrong in the report of a fault: in the command, and in a child that it outlives.
+
+    The fault is of no feature among `limits`.
+    """
+    arch, form = guest.model.arch, _illegal_form(guest, limits)
     suite, problems = program.suite_of(arch), []
     lead = suite.before(form)
     with exchange_folder() as folder:

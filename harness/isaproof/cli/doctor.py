@@ -73,7 +73,7 @@ def _examine(model: CpuModel, backend: str, check: bool) -> _Finding:
         return finding
     try:
         found = conformance.check(guest)
-        problems = (*found.problems, *conformance.check_diagnosis(guest))
+        problems = (*found.problems, *conformance.check_diagnosis(guest, found.limits))
         return replace(finding, problems=problems, limits=found.limits)
     except IsaproofError as error:
         return replace(finding, problems=(str(error),))
