@@ -276,6 +276,17 @@ def test_unaligned_arrays(rng):
         assert np.array_equal(ik.matmul(a, b, bias=unaligned(bias), out=out), want + bias)
 
 
+@pytest.mark.kernels("matmul_bf16", "matmul_?8s8")
+def test_only_the_first_item_of_a_starts_on_a_cache_line(kernel, rng, guarded):
+    """AMX chooses by the address whether to read A in place, and sizes its scratch memory once."""
+    if not kernel.tier.startswith("amx"):
+        pytest.skip("this tier reads A in the same way at any address")
+    dtype, b_dtype = ref.PAIRS[kernel.operation][0]
+    items, b = ref.values(rng, (2, 8 * 64 + 4), dtype), ref.values(rng, (64, 65), b_dtype)
+    a = guarded(items, "start")[:, :-4].reshape(2, 8, 64)
+    assert np.array_equal(ik.matmul(a, b), ref.product(ref.centred(a, 0), ref.centred(b, 0)))
+
+
 @pytest.mark.parametrize("dtype", [ref.F32, ref.S8])
 def test_whole_vectors_of_output_are_not_overwritten_before_they_are_read(dtype, rng):
     """At such widths, the kernel stores its sums in the output unless a step needs the old one."""

@@ -77,10 +77,12 @@ class Worker {
     if (!starts) std::memset(sums_, 0, block_.rows * width_ * 4);
     for (size_t i = 0; i < terms.size(); ++i) {
       Term term = terms[i];
+      // Asked of the first item, as it was when the scratch memory was sized.
+      const bool in_place = multiplier_.reads_in_place(term.a);
       term.a.origin += a_offset;
       (term.b.weights ? term.b.index : term.b.plain.origin) +=
           product_.b_steps.offset(epilogue_.batch, item_);
-      add(term, starts && i == 0, ends && i + 1 == terms.size());
+      add(term, in_place, starts && i == 0, ends && i + 1 == terms.size());
     }
     if (ends) return;
     for_each_strip(block_.row, block_.row + block_.rows, [&](int64_t row, int64_t rows) {
@@ -110,11 +112,10 @@ class Worker {
     }
   }
 
-  void add(const Term& term, bool starts, bool ends) {
+  void add(const Term& term, bool in_place, bool starts, bool ends) {
     const int64_t first = std::max(term.first, block_.row);
     const int64_t last = std::min(term.last, block_.row + block_.rows);
     if (first >= last) return;
-    const bool in_place = multiplier_.reads_in_place(term.a);
     const bool identity = epilogue_.is_identity();
     const bool direct = ends && (identity ? block_.cols % geometry_.lanes == 0
                                           : fits_output() && !epilogue_.c_is_output());

@@ -68,7 +68,8 @@ class Multiplier {
   const Geometry& geometry() const { return geometry_; }
 
   // If false, pack_a() runs first. It writes rows that are a_row_bytes() apart, a multiple of 64,
-  // and is called for whole strips. Its result serves every block with the same k0.
+  // and is called for whole strips. Its result serves every block with the same k0. The answer may
+  // depend on the address, for speed alone: if true, the same layout can be read at any other.
   virtual bool reads_in_place(const Matrix& a) const = 0;
   virtual int64_t a_row_bytes(int64_t kc) const = 0;
   virtual void pack_a(const Matrix& a, const Region& region, const BSource& b, char* to) const = 0;
