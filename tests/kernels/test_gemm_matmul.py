@@ -262,6 +262,26 @@ def test_small_packed_products(rng, guarded):
         ik.matmul(square, ik.pack(square), out=square)
 
 
+@pytest.mark.kernels("matmul_bf16")
+@pytest.mark.usefixtures("not_emulated")
+def test_hints_do_not_change_a_bit_of_small_packed_products(kernel, rng):
+    """Any hint takes the call the general way."""
+
+    def check(a, b):
+        assert np.array_equal(ik.matmul(a, b), ik.matmul(a, b, hints=ik.Hints(prefetch=False)))
+
+    a, b = rng.standard_normal((2, 128, 128), np.float32)
+    for rows in (127, 128):  # the second is large enough for matvec
+        check(a[:rows].astype(ref.BF16), ik.pack(b[:, :1].astype(ref.BF16)))
+        check(a[:rows], ik.pack(b[:, :1]))
+    # A call on another tier leaves an f32 copy beside the rounded one.
+    packed = ik.pack(b, fpmath="bf16")
+    ik._core.force_kernel("matmul_bf16_scalar")
+    ik.matmul(a[:3], packed)
+    ik._core.force_kernel(kernel.name)
+    check(a[:3], packed)
+
+
 def test_unaligned_arrays(rng):
     def unaligned(array):
         return np.frombuffer(bytearray(b"\0" + array.tobytes()), array.dtype, offset=1).reshape(

@@ -161,9 +161,12 @@ py::object try_single_strip(const Array& a, const Packed& b, py::handle out_valu
   if (a.ndim != 2 || !b.batch.empty() || a.shape[1] != b.k) return {};
   const py::ssize_t shape[] = {a.shape[0], b.n};
   const auto [least, most] = std::minmax({shape[0], b.n, b.k});
-  const Kernel* kernel = select_kernel(a.dtype, b.type, false);
-  if (least < 1 || most > kLargestSide || !kernel || !b.find(PanelLayout(*kernel))) return {};
   const Request request{a.dtype, shape[0], b.n, b.k, false, 0, 0, {}};
+  // A call with hints does not come here, and must get the same bits: so the same kernel.
+  const Kernel* kernel = select_kernel(a.dtype, b.type, b.allows_bf16(request));
+  if (least < 1 || most > kLargestSide || !kernel || !b.find(PanelLayout(*kernel))) return {};
+  if (b.n == 1 && suits_matvec({a.data, a.dtype, a.strides[1], a.strides[0]}, b.k, shape[0]))
+    return {};
   return DotColumns::pays(*kernel, request)
              ? run_single_strip(DotColumns(*kernel, request, b.type, true), a, b, out_value)
              : run_single_strip(Dense(*kernel, request, b.type, true), a, b, out_value);
