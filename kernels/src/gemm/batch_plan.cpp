@@ -64,10 +64,13 @@ class BatchPlan::Side {
     }
     if (!arrays.empty() && !weights.empty())
       throw py::type_error("b mixes packed and plain matrices");
+    if (!weights.empty() && typeid(*weights[0]) == typeid(Packed))
+      packed = static_cast<const Packed*>(weights[0]);
   }
 
   std::pmr::vector<Array> arrays;
   std::pmr::vector<const Weights*> weights;
+  const Packed* packed = nullptr;  // the first of the Weights, if they come from pack()
 
   // How many entries the value holds, if it says. With a fixed stride, a leading axis is only a
   // default for bs.
@@ -113,12 +116,6 @@ class BatchPlan::Side {
 
   // The offsets at which all the rows of the last entry's matrix are inside its array.
   Range room(int64_t rows) const { return Addressing::room(row_room_, located_, 0, rows); }
-
-  // The first of the Weights, if they come from pack().
-  const Packed* packed() const {
-    if (weights.empty() || typeid(*weights[0]) != typeid(Packed)) return nullptr;
-    return static_cast<const Packed*>(weights[0]);
-  }
 
   // Entry i is one of several matrices, or some rows of the only one.
   void find_in_weights(BSource& part, int64_t i, int64_t offset, int64_t k_offset) const {
@@ -338,17 +335,15 @@ void BatchPlan::execute(py::handle a_value, py::handle b_value, py::handle c_val
   }
   Product product{Terms(&memory), {}, {}};
   if (!skip_accumulation) list_terms(a, b, bs, offsets, padding, k_offset, product.terms);
-  const Packed* const packed = is_bare && !product.terms.empty() ? b.packed() : nullptr;
-  if (!packed || deserves_release(product.terms.size() + 1, request_))
-    return multiply(b, product, epilogue, nullptr);
-  KernelCall* const only_call = last_call_.start();
-  multiply(b, product, epilogue, only_call);
-  last_call_.keep(a.arrays[0], a.room(request_.m), *packed, out, bs, request_);
+  // A long call releases the GIL, which guards last_call_.
+  const bool is_long = deserves_release(product.terms.size() + 1, request_);
+  const bool keeps = is_bare && b.packed && !product.terms.empty() && !is_long;
+  multiply(b, product, epilogue, is_long, keeps ? last_call_.start() : nullptr);
+  if (keeps) last_call_.keep(a.arrays[0], a.room(request_.m), *b.packed, out, bs, request_);
 }
 
-void BatchPlan::multiply(const Side& b, const Product& product, Epilogue& epilogue,
+void BatchPlan::multiply(const Side& b, const Product& product, Epilogue& epilogue, bool is_long,
                          KernelCall* only_call) const {
-  const bool is_long = deserves_release(product.terms.size() + 1, request_);
   if (depthwise_) {
     const ReleaseGilIf released(is_long);
     return run_depthwise(request_, product.terms, epilogue);
@@ -359,11 +354,10 @@ void BatchPlan::multiply(const Side& b, const Product& product, Epilogue& epilog
   };
   if (!first && !product.terms.empty()) require_pair(request_.a, b_.type);
 
-  const Packed* const packed = b.packed();
-  const bool allow_bf16 = packed ? packed->allows_bf16(request_) : request_.allow_bf16;
+  const bool allow_bf16 = b.packed ? b.packed->allows_bf16(request_) : request_.allow_bf16;
   if (const Kernel* kernel =
-          packed || !first ? select_kernel(request_.a, b_.type, allow_bf16) : nullptr) {
-    const SmallBatch batch(*kernel, request_, b_.type, packed);
+          b.packed || !first ? select_kernel(request_.a, b_.type, allow_bf16) : nullptr) {
+    const SmallBatch batch(*kernel, request_, b_.type, b.packed);
     if (batch.suits(product.terms)) {
       prepare(batch);
       const ReleaseGilIf released(is_long);

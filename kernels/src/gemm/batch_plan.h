@@ -33,7 +33,7 @@ class BatchPlan {
   void list_terms(Side& a, Side& b, std::optional<int64_t> bs, py::handle offsets,
                   py::handle padding, int64_t k_offset, Terms& terms) const;
   bool repeats_last_call(const LastCall::Arguments& given, py::handle offsets) const;
-  void multiply(const Side& b, const Product& product, Epilogue& epilogue,
+  void multiply(const Side& b, const Product& product, Epilogue& epilogue, bool is_long,
                 KernelCall* only_call) const;
   Matrix output_matrix(const Array& array, const Addressing& addressing) const;
 
