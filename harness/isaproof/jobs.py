@@ -130,12 +130,19 @@ def _in_environment(
 ) -> Job:
     from isaproof_emu.projects.packages import guest_environment
     from isaproof_emu.provision.environment import installation_of
+    from isaproof_emu.provision.interpreter import OWN_VERSION
 
     behind = installation_of(packages.behind).layers if packages.behind else ()
     made = guest_environment(python, packages.with_, no_deps=packages.no_deps, behind=behind)
     if behind or python.own_libc:
         what = "Python and C library need" if python.own_libc else "Python needs"
         note = f"this machine's {what} a newer CPU than {guest.model.name}, so it gets others"
+        guest = replace(guest, notes=(*guest.notes, note))
+    if not (packages.python or packages.behind or python.version == OWN_VERSION):
+        note = (
+            f"the guest has Python {python.version}, since conda-forge has no {OWN_VERSION} for "
+            f"{python.arch} that fits"
+        )
         guest = replace(guest, notes=(*guest.notes, note))
     env.pop("PYTHONHOME", None)
     env["VIRTUAL_ENV"] = str(made.folder)

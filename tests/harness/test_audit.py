@@ -10,7 +10,7 @@ from isaproof.audit import archive, imports
 from isaproof.audit.wheel import audit_wheel
 from isaproof_emu.arch import part
 from isaproof_emu.features import ARM, X86
-from isaproof_emu.provision.interpreter import OWN_VERSION, interpreter, with_headers
+from isaproof_emu.provision.interpreter import interpreter, with_headers
 
 FEATURE = {X86: "avx2", ARM: "asimddp"}
 NEWER = {X86: "vpaddd %ymm0, %ymm0, %ymm0", ARM: ".inst 0x4e829420"}
@@ -24,8 +24,8 @@ both = pytest.mark.parametrize("arch", [X86, ARM])
 def wheel(tmp_path):
     """Packs files, given as text or as paths. A wheel for musl is scanned, and not imported."""
 
-    def pack(files, arch=X86, *, libc="musllinux_1_2", name="demo", requires=()):
-        path = tmp_path / f"{name}-1.0-py3-none-{libc}_{arch}.whl"
+    def pack(files, arch=X86, *, libc="musllinux_1_2", name="demo", requires=(), tag="py3-none"):
+        path = tmp_path / f"{name}-1.0-{tag}-{libc}_{arch}.whl"
         metadata = f"Metadata-Version: 2.1\nName: {name}\nVersion: 1.0\n"
         metadata += "".join(f"Requires-Dist: {item}\n" for item in requires)
         about = {"METADATA": metadata, "WHEEL": "Wheel-Version: 1.0\n", "RECORD": ""}
@@ -54,9 +54,9 @@ def library(build):
 
 @pytest.fixture
 def extension(build):
-    def make(arch, *flags):
-        headers = with_headers(interpreter(arch)).executable.parents[1] / "include"
-        include = f"-I{headers}/python{OWN_VERSION}"
+    def make(arch, *flags, version=None):
+        python = with_headers(interpreter(arch, version))
+        include = f"-I{python.prefix}/include/python{python.version}"
         return build("audit/extension.c", arch, ("-shared", "-fPIC", "-s", include, *flags))
 
     return make
@@ -76,6 +76,33 @@ def kinds(audit):
     return [finding.kind for finding in audit.findings]
 
 
+@pytest.mark.parametrize(
+    ("own", "tag", "best"),
+    [
+        ("3.14t", "cp39-abi3", "3.14"),
+        ("3.14t", "cp314-cp314t", "3.14t"),
+        ("3.11", "cp313-cp313t", "3.13t"),
+        ("3.12", "cp310-cp310", "3.10"),
+        ("3.11", "cp313-abi3", "3.13"),
+        ("3.12", "pp311-pypy311_pp73", None),
+    ],
+)
+def test_the_tag_chooses_the_python(wheel, monkeypatch, tmp_path, own, tag, best):
+    monkeypatch.setattr(archive, "OWN_VERSION", own)
+    unpacked = archive.unpack(wheel({}, libc="manylinux2014", tag=tag), tmp_path)
+    assert (*unpacked.pythons, None)[0] == best
+    assert bool(unpacked.not_importable) == (best is None)
+
+
+@pytest.mark.long
+def test_a_free_threaded_wheel_is_imported(on_the_floor_alone, wheel, extension):
+    on_the_floor_alone(X86)
+    built = extension(X86, version="3.14t")
+    files = {"demo/__init__.py": "from ._work import work", "demo/_work.so": built}
+    audit = audit_wheel(wheel(files, libc="manylinux2014", tag="cp314-cp314t"))
+    assert (bool(audit.imported_on), kinds(audit)) == (True, ["no-check"])
+
+
 def test_an_unguarded_function_that_import_does_not_call(
     isaproof, need, wheel, extension, tmp_path
 ):
@@ -89,7 +116,9 @@ def test_an_unguarded_function_that_import_does_not_call(
     assert (result["wheel"], result["guarded"]) == (path.name, [])
     assert "avx2" in result["needs"]
     assert [(f["kind"], f["module"]) for f in result["findings"]] == [("no-check", "demo/_work.so")]
-    assert result["imported_on"][:2] == ["x86-64", "haswell,-xsave"]
+    raised = [dependency["name"] for dependency in result["dependencies"]]
+    floor = "kvm64" if raised == ["Python or the C library"] else "x86-64"  # conda's needs SSE3.
+    assert result["imported_on"][:2] == [floor, "haswell,-xsave"]
     assert "nothing that leads there checks the CPU" in " ".join(process.stdout.split())
     assert isaproof("audit", path, "--floor", "haswell").returncode == 0
 
@@ -262,7 +291,7 @@ def test_an_import_that_fails_never_passes(
     on_the_floor_alone, monkeypatch, wheel, library, program, verdict, text
 ):
     on_the_floor_alone(X86)
-    monkeypatch.setattr(part(X86, "floors"), "LEVELS", ("x86-64", "x86-64-v2"))
+    monkeypatch.setattr(part(X86, "floors"), "LEVELS", ("kvm64", "x86-64-v2"))
     if "sleep" in program:
         monkeypatch.setattr(imports, "TIMEOUT_SECONDS", 3)
     files = {"demo/__init__.py": program, "demo/lib.so": library(X86, "void f(void) {}")}

@@ -6,8 +6,11 @@ import zipfile
 
 import pytest
 
+from isaproof.jobs import Packages, prepare
 from isaproof_emu.cache import cache_root
 from isaproof_emu.host import host_arch
+from isaproof_emu.provision import interpreter
+from isaproof_emu.provision.conda import AbsentError
 
 pytestmark = [pytest.mark.downloads, pytest.mark.slow]
 FOREIGN, FOREIGN_ARCH = (
@@ -127,7 +130,8 @@ def test_pybind11_project_whose_conftest_imports_its_extension(run_pytest, need,
     need(FOREIGN)
     process = run_pytest(f"--cpu-model={FOREIGN}", cwd=write(tmp_path, PYBIND11))
     assert "1 failed, 1 passed" in process.stdout, process.stdout
-    assert f"in dot()   quick.cpython-{sys.version_info[0]}{sys.version_info[1]}" in process.stdout
+    version = interpreter.default_version(FOREIGN_ARCH).replace(".", "")
+    assert f"in dot()   quick.cpython-{version}" in process.stdout
     assert "installed by         quick 1" in process.stdout
     assert "emulated" not in process.stderr
 
@@ -195,6 +199,31 @@ def test_a_python_that_does_not_exist_names_the_option(isaproof):
     process = isaproof("run", "--cpu-model=host", "--python=3.99", "true")
     assert (process.returncode, "no Python 3.99" in process.stderr) == (125, True)
     assert "--python" in process.stderr
+
+
+def test_a_python_that_conda_forge_lacks_gives_way_to_an_older_one(need, monkeypatch, tmp_path):
+    guest, real = need(FOREIGN), interpreter.interpreter(FOREIGN_ARCH)
+    asked, there = [], {real.version}
+
+    def fetched(arch, version):
+        asked.append(version)
+        if version not in there:
+            raise AbsentError(f"no Python {version}")
+        return real
+
+    newer = f"3.{int(real.number[2:]) + 1}"
+    monkeypatch.setenv("ISAPROOF_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(interpreter, "fetched", fetched)
+    monkeypatch.setattr(interpreter, "OWN_VERSION", newer)
+    for _ in range(2):
+        job = prepare(guest, ["python"], Packages(), {})
+        assert f"has Python {real.version}, since conda-forge has no {newer}" in job.guest.notes[-1]
+    assert asked.count(newer) == 1
+    with pytest.raises(AbsentError):  # One that is named is never replaced.
+        prepare(guest, ["python"], Packages(python=newer), {})
+    monkeypatch.setattr(interpreter, "OWN_VERSION", "3.99")
+    with pytest.raises(AbsentError, match=r"no Python 3\.99"):
+        prepare(guest, ["python"], Packages(), {})
 
 
 def test_a_part_that_cannot_be_fetched_names_the_command(isaproof, tmp_path):

@@ -8,13 +8,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from isaproof_emu.arch import part
-from isaproof_emu.cache import cached, digest
+from isaproof_emu.cache import cached, digest, is_cached
 from isaproof_emu.errors import WrongCallError
 from isaproof_emu.host import host_arch
 from isaproof_emu.provision import conda
 
 _THREADING = "t" if "t" in getattr(sys, "abiflags", "") else ""
 OWN_VERSION = f"{sys.version_info.major}.{sys.version_info.minor}{_THREADING}"
+_VERSIONS_TRIED = 3
 _COMMAND_WORDS = re.compile(r"FLAGS|SHARED$|^(CC|CXX|LINKCC|OPT)$")
 
 
@@ -76,8 +77,27 @@ def sysroot(arch: str, version: str | None = None) -> Path:
     return cached("sysroot", f"{arch}-{libc}", build, doing) / "root"
 
 
-def checked_version(version: str | None) -> str:
-    version = (version or OWN_VERSION).strip().lower()
+def default_version(arch: str) -> str:
+    """Ours, or the newest before it if conda-forge, or a mirror of it, lacks ours for `arch`."""
+    if arch == host_arch() or is_cached("python", f"{arch}-{OWN_VERSION}"):
+        return OWN_VERSION
+
+    def choose(folder: Path) -> None:
+        own = int(OWN_VERSION.rstrip("t").partition(".")[2])
+        refusals = []
+        for minor in range(own, own - _VERSIONS_TRIED, -1):
+            try:
+                (folder / "version").write_text(fetched(arch, f"3.{minor}{_THREADING}").version)
+                return
+            except conda.AbsentError as refusal:
+                refusals.append(refusal)
+        raise refusals[0]
+
+    return (cached("python", f"{arch}-for-{OWN_VERSION}", choose, "") / "version").read_text()
+
+
+def checked_version(version: str) -> str:
+    version = version.strip().lower()
     if not re.fullmatch(r"3\.\d{1,2}t?", version):
         raise WrongCallError(
             f"{version[:20]!r} is no Python version. Write it as in {OWN_VERSION}, or as in 3.13t "
@@ -88,7 +108,7 @@ def checked_version(version: str | None) -> str:
 
 def interpreter(arch: str, version: str | None = None) -> Interpreter:
     """Our own Python where that fits, and otherwise conda-forge's."""
-    version = checked_version(version)
+    version = checked_version(version) if version else default_version(arch)
     if arch == host_arch() and version == OWN_VERSION:
         return Interpreter(arch, version, Path(os.path.realpath(sys.executable)))
     return fetched(arch, version)

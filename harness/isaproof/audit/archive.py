@@ -33,7 +33,7 @@ class Wheel:
     prefix: Path
     site: Path
     arch: str | None  # None if it is tagged for any platform.
-    python: str  # The version to import it with.
+    pythons: tuple[str, ...]  # The versions that can import it, best first.
     not_importable: str | None  # Why no guest's Python can load it.
     requirements: tuple[Requirement, ...]
 
@@ -67,24 +67,31 @@ def _architecture(tags: frozenset[Tag]) -> str | None:
     )
 
 
-def _python(tags: frozenset[Tag], required: str) -> tuple[str, str | None]:
-    """Our own version where that fits, and why there is none, if so."""
-    own = int(OWN_VERSION.partition(".")[2])
-    if all(tag.platform.startswith("musl") for tag in tags):
-        return OWN_VERSION, "a guest's Python cannot load a wheel for musl"
+def _pythons(tags: frozenset[Tag], required: str) -> Iterator[str]:
+    """The versions that can import it: our own first, then newer ones, then older ones."""
+    own = int(OWN_VERSION.rstrip("t").partition(".")[2])
     try:
         allowed = SpecifierSet(required)
     except InvalidSpecifier:
         allowed = SpecifierSet()
     for minor in sorted(range(_NEWEST_MINOR), key=lambda minor: (minor < own, abs(minor - own))):
-        for tag in tags:
+        for tag in sorted(tags, key=str):
             if match := re.fullmatch(r"(cp|py)3(\d*)", tag.interpreter):
                 portable = tag.abi in ("abi3", "none") and minor >= int(match[2] or 0)
-                if tag.abi.rstrip("m") == f"cp3{minor}" or (
+                if tag.abi == f"cp3{minor}t":
+                    yield f"3.{minor}t"
+                elif tag.abi.rstrip("m") == f"cp3{minor}" or (
                     portable and f"3.{minor}.99" in allowed
                 ):
-                    return f"3.{minor}", None
-    return OWN_VERSION, f"no guest has a Python for {min(f'{t.interpreter}-{t.abi}' for t in tags)}"
+                    yield f"3.{minor}"
+
+
+def _why_not_importable(tags: frozenset[Tag], pythons: tuple[str, ...]) -> str | None:
+    if all(tag.platform.startswith("musl") for tag in tags):
+        return "a guest's Python cannot load a wheel for musl"
+    if not pythons:
+        return f"no guest has a Python for {min(f'{t.interpreter}-{t.abi}' for t in tags)}"
+    return None
 
 
 def _refuse_if_oversized(members: list[zipfile.ZipInfo], packed: int, folder: Path) -> None:
@@ -136,9 +143,9 @@ def unpack(path: Path, folder: Path) -> Wheel:
             members = [member for member in archive.infolist() if not member.is_dir()]
             _refuse_if_oversized(members, path.stat().st_size, folder)
             required, requirements = _metadata(archive)
-            python, not_importable = _python(tags, required)
+            pythons = tuple(_pythons(tags, required))
             prefix = folder / "wheel"
-            site = prefix / f"lib/python{python}/site-packages"
+            site = prefix / f"lib/python{(*pythons, OWN_VERSION)[0]}/site-packages"
             targets = [_destination(member.filename, prefix, site) for member in members]
             site.mkdir(parents=True)
             for member, target in zip(members, targets, strict=True):
@@ -151,4 +158,4 @@ def unpack(path: Path, folder: Path) -> Wheel:
         raise IsaproofError(f"It is damaged: {error}. Build or download it again.") from None
     except OSError as error:
         raise IsaproofError(f"It could not be unpacked: {error}.") from None
-    return Wheel(prefix, site, arch, python, not_importable, requirements)
+    return Wheel(prefix, site, arch, pythons, _why_not_importable(tags, pythons), requirements)

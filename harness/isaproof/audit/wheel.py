@@ -23,6 +23,7 @@ from isaproof_emu.errors import IsaproofError, WrongCallError
 from isaproof_emu.features import KNOWN
 from isaproof_emu.host import cores
 from isaproof_emu.models import CpuModel, parse_model
+from isaproof_emu.provision.interpreter import OWN_VERSION, default_version
 
 _MOST_SCANNERS = 4  # Each takes about 100 MB.
 _RELOCATABLE = b"\1\0"  # An object file, which nothing loads.
@@ -34,9 +35,18 @@ def _architecture(path: Path) -> str | None:
     return None if header[16:18] == _RELOCATABLE else elf.architecture(header)
 
 
-def _requirements(wheel: Wheel, arch: str, path: Path, others: Sequence[Path]) -> Iterator[str]:
+def _python(wheel: Wheel, arch: str) -> str:
+    best = wheel.pythons[0]
+    if best == OWN_VERSION and default_version(arch) in wheel.pythons:
+        return default_version(arch)
+    return best
+
+
+def _requirements(
+    wheel: Wheel, arch: str, python: str, path: Path, others: Sequence[Path]
+) -> Iterator[str]:
     """What the wheel depends on. Another wheel of the same call serves before an index does."""
-    version = wheel.python
+    version = python.rstrip("t")
     machine = {"platform_machine": arch, "sys_platform": "linux", "platform_system": "Linux"}
     machine |= {"python_version": version, "python_full_version": f"{version}.99", "extra": ""}
     local, own = {}, tags_of(path)[1]
@@ -85,9 +95,11 @@ def _examine(
     if wheel.not_importable:
         audit.notes.append(f"It was scanned and not imported: {wheel.not_importable}.")
     elif modules := contents.packages():
-        packages = Packages(tuple(_requirements(wheel, arch, path, others)), python=wheel.python)
         further = contents.further_modules(floor.features)
         try:
+            python = _python(wheel, arch)
+            required = tuple(_requirements(wheel, arch, python, path, others))
+            packages = Packages(required, python=python)
             loaded = Importer(wheel, packages, modules, further, audit).run(floor)
         except IsaproofError as error:
             audit.unchecked.append(f"It was scanned, and could not be imported. {error}")
