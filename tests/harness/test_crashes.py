@@ -131,6 +131,23 @@ def test_gdb_opens_at_the_crash_with_every_thread(crash):
     assert all(f" {name} (" in process.stdout for name in ("tail", "run", "idle", "main"))
 
 
+def test_without_any_gdb_the_result_stands(crash, tmp_path):
+    env = {"PATH": "", "ISAPROOF_CACHE_DIR": str(tmp_path), "ISAPROOF_CONDA_CHANNEL": "file:///no"}
+    process, result = crash(*NATIVE, "null", "--gdb", env=env)
+    assert (process.returncode, len(result["crashes"])) == (139, 1)
+    assert "none could be fetched from conda-forge. Install gdb," in process.stderr
+
+
+@pytest.mark.long
+@pytest.mark.downloads
+def test_repro_opens_a_gdb_that_it_fetches(isaproof, need, build):
+    need("sandybridge", "native")
+    program = build('int main(void) { __asm__("vpxor %ymm0, %ymm0, %ymm0"); }', "x86_64")
+    (report := program.with_name("report")).write_text("Model name: Intel Core i5-2500K")
+    process = isaproof("repro", "--gdb", report, program, env={"PATH": ""}, input="x/i $pc\n")
+    assert (process.returncode, "vpxor" in process.stdout) == (132, True), process.stderr
+
+
 def test_a_handler_sees_the_true_instruction_and_its_exit_is_a_fault(run_on, build):
     program = build(
         r"""#include <signal.h>

@@ -1,5 +1,6 @@
 // One way to crash for each argument. A comment names each line that a diagnosis must give.
 #include <pthread.h>
+#include <semaphore.h>
 #include <setjmp.h>
 #include <signal.h>
 #include <stdlib.h>
@@ -44,7 +45,7 @@ KERNEL float sum(const float* data, int count) {
 static sigjmp_buf back;
 static void recover(int number) { siglongjmp(back, number); }
 static void give_up(int number) { abort(); }
-static void* idle(void* unused) { return pause() ? unused : 0; }
+static void* idle(void* started) { return sem_post(started), pause() ? started : 0; }
 static void* run(void* data) { return sum(data, 5) ? data : 0; }
 
 int main(int count, char** words) {
@@ -53,7 +54,10 @@ int main(int count, char** words) {
   float* last = (float*)end - 5;
   const char* way = words[1];
   pthread_t thread;
-  pthread_create(&thread, 0, idle, 0);
+  sem_t started;
+  sem_init(&started, 0, 0);
+  pthread_create(&thread, 0, idle, &started);
+  sem_wait(&started);
   last[0] = 42;
   if (!strcmp(way, "guard")) {
     mprotect(end, 1 << 16, PROT_NONE);

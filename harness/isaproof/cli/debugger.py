@@ -4,9 +4,11 @@ import os
 import shutil
 import signal
 import subprocess
+from pathlib import Path
 
 from isaproof_emu.backends import choose
 from isaproof_emu.cache import cached
+from isaproof_emu.errors import IsaproofError
 from isaproof_emu.host import host_arch
 from isaproof_emu.provision import conda
 from isaproof_emu.records import CoreWritten, Guest, Job
@@ -31,18 +33,25 @@ def _installed(name: str, arch: str) -> str | None:
     return "gdb" if known and arch.replace("_", "-").encode() in known else None
 
 
+def _fetched(name: str, arch: str) -> str:
+    def build(prefix: Path) -> None:
+        conda.install(prefix, ["gdb"], arch)
+
+    try:
+        return str(cached("gdb", arch, build, f"fetching gdb for {arch}") / "bin/gdb")
+    except IsaproofError as error:
+        raise IsaproofError(
+            f"There is no gdb for {arch} on PATH, and none could be fetched from conda-forge. "
+            f"Install {name}, or keep the core for another machine with --core FILE."
+        ) from error
+
+
 def open_gdb(guest: Guest, core: CoreWritten) -> None:
     """Without a gdb that fits, fetch one. That of another architecture runs emulated itself."""
     arch, (name, *arguments) = guest.model.arch, gdb_command(guest, core)
     program = _installed(name, arch)
     if program is None:
-        folder = cached(
-            "gdb",
-            arch,
-            lambda prefix: conda.install(prefix, ["gdb"], arch),
-            f"fetching gdb for {arch}",
-        )
-        program = str(folder / "bin/gdb")
+        program = _fetched(name, arch)
         if arch != host_arch():
             run_here(Job(choose(guest.model), (program, *arguments), dict(os.environ)))
             return

@@ -23,7 +23,7 @@ from isaproof.cli.options import (
 from isaproof.jobs import Packages, prepare
 from isaproof.report.diagnosis import remarks
 from isaproof_emu.backends import choose
-from isaproof_emu.errors import WrongCallError
+from isaproof_emu.errors import IsaproofError, WrongCallError
 from isaproof_emu.models import CpuModel, parse_model
 from isaproof_emu.records import CoreWritten, Guest, RunResult
 from isaproof_emu.runner import run_here
@@ -76,7 +76,10 @@ def _examine(result: RunResult, gdb: bool) -> None:
 
     core = next(iter(result.of_type(CoreWritten)), None)
     if core and gdb:
-        open_gdb(result.guest, core)
+        try:
+            open_gdb(result.guest, core)
+        except IsaproofError as error:  # The run's own status and JSON still count.
+            click.echo(f"isaproof: {error}", err=True)
     elif core:
         opening = shlex.join(gdb_command(result.guest, core))
         click.echo(f"isaproof: wrote a core file. To open it:\n  {opening}", err=True)
