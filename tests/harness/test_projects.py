@@ -125,6 +125,12 @@ def test_setuptools_project_is_rebuilt_when_a_header_changes(run_pytest, need, t
     assert not [*folder.glob("build"), *folder.glob("*.egg-info"), *folder.rglob("*.so")]
 
 
+def test_a_new_python_keeps_its_disguise(run_on, tmp_path):
+    options = ["--python=3.14", "--no-deps", "--with", write(tmp_path / "flat", SETUPTOOLS)]
+    process, _ = run_on(FOREIGN, "python", "-c", "import flat", options=options)
+    assert (process.returncode, "emulated" in process.stderr) == (0, False), process.stderr
+
+
 @pytest.mark.long
 def test_pybind11_project_whose_conftest_imports_its_extension(run_pytest, need, tmp_path):
     need(FOREIGN)
