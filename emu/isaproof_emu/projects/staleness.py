@@ -47,7 +47,7 @@ def _changed(installed: metadata.Distribution, folder: Path, *, editable: bool) 
     # A file from an installer's cache keeps its old time, so the record's time counts too.
     stamps = [file for name, file in files.items() if name.name == "RECORD"] if binaries else []
     if editable:  # Its modules may be built in place, beside their sources.
-        suffixes = tuple(machinery.EXTENSION_SUFFIXES[:2])
+        suffixes = tuple(suffix for suffix in machinery.EXTENSION_SUFFIXES if suffix != ".so")
         beside = {folder, *(source.parent for source in sources)}
         binaries += [f for each in beside for f in each.glob("*.so") if f.name.endswith(suffixes)]
     if binaries:
