@@ -96,7 +96,8 @@ def _install(environment: Environment, requirements: Sequence[str], *, no_deps: 
     run_tool(
         [*command, "--link-mode=copy", "--requirement", listed.name, "--", *wheels],
         f"Installing packages for Python {python.version} on {python.arch}",
-        "Check the names and the network, and run the command again.",
+        "Check the names and the network. If a package has no wheel for that Python, name another "
+        "version with --python or --cpu-python.",
         cwd=environment.folder,
         env=settings | dict(os.environ),
     )
