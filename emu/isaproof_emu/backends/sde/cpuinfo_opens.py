@@ -71,7 +71,9 @@ class CpuinfoOpens:
 
     def enter(self) -> None:
         """Call this last between fork and exec: no file can be opened until `serve` is called."""
-        socket.send_fds(self._theirs, [b"."], [_listen()])
+        # Not socket.send_fds, which imports a module from Python 3.14 on, and so would hang.
+        listener = socket.SOL_SOCKET, socket.SCM_RIGHTS, struct.pack("i", _listen())
+        self._theirs.sendmsg([b"."], [listener])
 
     def serve(self) -> None:
         with self._ours, self._theirs:
