@@ -52,5 +52,5 @@ def test_openssl_gives_the_same_answers(run_on, tmp_path, model):
 @pytest.mark.downloads
 @pytest.mark.parametrize("model", ["nehalem", "zen3", "skylake-avx512"])
 def test_onnxruntime_convolution_and_matmul(run_on, model):
-    options = ["--with", "onnxruntime", "--with", "onnx"]
+    options = ["--with", "onnxruntime", "--with", "onnx", "--python", "3.11"]
     assert_quiet(*run_on(model, "python", "-c", ONNX, backend="native", options=options))
