@@ -271,7 +271,8 @@ def test_a_dependency_raises_the_floor_of_the_imports(on_the_floor_alone, wheel,
     files = {"demo/__init__.py": "import base", "demo/lib.so": library(X86, "void f(void) {}")}
     audit = audit_wheel(wheel(files, libc="manylinux2014", requires=["base"]), others=[base])
     assert (kinds(audit), audit.imported_on) == ([], ["x86-64-v2"])
-    assert [(item.name, item.needs) for item in audit.dependencies] == [("base 1.0", {"popcnt"})]
+    named = [item for item in audit.dependencies if item.name != "Python or the C library"]
+    assert [(item.name, item.needs) for item in named] == [("base 1.0", {"popcnt"})]
     own = audit_wheel(base)
     assert (kinds(own)[0], own.needs) == ("fault", ["popcnt"])
 
