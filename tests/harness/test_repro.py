@@ -93,7 +93,7 @@ def test_a_released_wheel_fails_as_reported(isaproof, need, tmp_path, name):
     need(read_report((REPORTS / name).read_text()).model.name)
     packages = [word for item in expected["with"] for word in ("--with", item)]
     command = ["--json", file, "--", "python", "-c", expected["program"]]
-    process = isaproof("repro", REPORTS / name, *packages, *command)
+    process = isaproof("repro", REPORTS / name, "--python=3.11", *packages, *command)
     assert json.loads(file.read_text())["verdict"] == "failed", process.stderr
     assert process.returncode == expected.get("exit_status", process.returncode) != 0
     assert expected.get("output", "") in process.stdout + process.stderr
