@@ -13,7 +13,11 @@ from pathlib import Path
 import pytest
 
 from isaproof_emu.cache import cache_root
+from isaproof_emu.errors import IsaproofError
+from isaproof_emu.host import host_arch
+from isaproof_emu.projects import wheel
 from isaproof_emu.projects.steps import cmake_folders
+from isaproof_emu.provision.interpreter import interpreter
 
 ISAPROOF = [sys.executable, "-P", "-m", "isaproof"]
 PYTEST = [sys.executable, "-P", "-m", "pytest"]
@@ -136,6 +140,21 @@ def test_a_read_only_checkout_with_no_network(start):
     read_only = 'mount --bind -o ro "$PWD" "$PWD"; cd "$PWD"; ! touch file 2>/dev/null'
     status, output = outcome(start(*RUN_MADE, after=read_only))
     assert (status, output.splitlines()[-1]) == (0, "whole")
+
+
+def test_a_pure_project_builds_where_pythons_headers_cannot_be_fetched(
+    project, tmp_path, monkeypatch
+):
+    def offline(python):
+        raise IsaproofError("no network")
+
+    monkeypatch.setenv("ISAPROOF_CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.setenv("BUILDS", str(tmp_path / "builds"))
+    monkeypatch.setattr(wheel, "with_headers", offline)
+    assert wheel.built_wheel(project, interpreter(host_arch())).name == "made-1-py3-none-any.whl"
+    (project / "fast.c").touch()
+    with pytest.raises(IsaproofError, match="no network"):
+        wheel.built_wheel(project, interpreter(host_arch()))
 
 
 def test_two_runs_at_once_share_one_build(start, tmp_path):

@@ -164,6 +164,16 @@ def _inputs_unchanged(folder: Path) -> bool:
     return False
 
 
+def _builder(python: Interpreter, *, compiles: bool) -> Interpreter:
+    """A project without C sources may generate some, as cffi does, but most need no headers."""
+    try:
+        return with_headers(python)
+    except IsaproofError:
+        if compiles:
+            raise
+        return python
+
+
 def built_wheel(source: Path, python: Interpreter) -> Path:
     files = fingerprints(source)
     settings = settings_of(os.environ, (source / name for name in files))
@@ -172,7 +182,7 @@ def built_wheel(source: Path, python: Interpreter) -> Path:
 
     def attempt(folder: Path, *, emulated: bool) -> None:
         with incremental(work, source, files):
-            build = _Build(source, with_headers(python), work, compiles=compiles)
+            build = _Build(source, _builder(python, compiles=compiles), work, compiles=compiles)
             read = build.wheel_into(folder, emulated=emulated)
         inputs = {str(file): fingerprint(file) for file in read}
         (folder / _INPUTS).write_text(json.dumps(inputs))
