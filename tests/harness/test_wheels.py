@@ -1,6 +1,8 @@
 """Released wheels that crash on real CPUs, and one that must not."""
 
 import json
+import os
+from ctypes.util import find_library
 from pathlib import Path
 
 import pytest
@@ -50,6 +52,8 @@ print(session.run(None, {"a": a, "b": a.T.copy()})[0][0, 0])
 
 def packages(requirements):
     """The cases name files of the wheels for CPython 3.11."""
+    if "slangpy" in str(requirements) and not (find_library("X11") or os.environ.get("CI")):
+        pytest.skip("slangpy needs libX11")
     return ["--python=3.11", "--no-deps", *(f"--with={item}" for item in requirements)]
 
 
