@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import warnings
 from enum import IntEnum
 
 from isaproof_emu.arch.abi import abi_of
@@ -75,6 +76,12 @@ def ptrace(request: int, tid: int, address: object = None, data: object = None) 
 
 def prctl(option: int, value: int, pointer: object = None) -> None:
     _checked(_libc.prctl(option, value, pointer, None, None))
+
+
+def fork() -> int:
+    """Without the warning about a user's threads, which `-W error` would raise."""
+    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+        return os.fork()
 
 
 def die_with_parent(signal_number: int) -> None:

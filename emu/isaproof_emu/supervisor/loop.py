@@ -88,7 +88,7 @@ def _start(rules: Iterable[seccomp.Rule], body: Callable[[], object]) -> int:
     """Fork a traced and filtered child that runs `body`."""
     program = seccomp.compile_filter(rules)
     gate, opener = os.pipe()
-    pid = os.fork()
+    pid = linux.fork()
     if pid == 0:
         try:
             os.close(opener)

@@ -4,6 +4,8 @@ import ctypes
 import os
 from pathlib import Path
 
+from isaproof_emu.supervisor.linux import fork
+
 _NEW_MOUNTS, _NEW_USERS = 0x20000, 0x10000000
 _MS_BIND, _MS_REC, _MS_SLAVE = 0x1000, 0x4000, 0x80000
 _libc = ctypes.CDLL(None)
@@ -30,7 +32,7 @@ def mount_cpuinfo(file: Path) -> bool:
 
 def can_mount_cpuinfo(file: Path) -> bool:
     """Try it in a child, since a half-made user namespace cannot be left."""
-    if (pid := os.fork()) == 0:
+    if (pid := fork()) == 0:
         try:
             os._exit(0 if mount_cpuinfo(file) else 1)
         finally:

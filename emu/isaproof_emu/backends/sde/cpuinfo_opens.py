@@ -16,7 +16,7 @@ import threading
 from pathlib import Path
 
 from isaproof_emu.arch.x86_64.abi import ABI
-from isaproof_emu.supervisor.linux import AT_FDCWD, PR_SET_NO_NEW_PRIVS, prctl, signed
+from isaproof_emu.supervisor.linux import AT_FDCWD, PR_SET_NO_NEW_PRIVS, fork, prctl, signed
 
 _OLDEST_KERNEL = (5, 9)
 _OPENS = [ABI.calls[name] for name in ("open", "openat", "openat2")]
@@ -45,7 +45,7 @@ def can_answer_opens() -> bool:
     """Try it in a child, since a filter cannot be removed."""
     if tuple(map(int, re.findall(r"\d+", os.uname().release)[:2])) < _OLDEST_KERNEL:
         return False
-    if (pid := os.fork()) == 0:
+    if (pid := fork()) == 0:
         try:
             os._exit(_listen() < 0)
         finally:

@@ -20,7 +20,7 @@ from isaproof.targets import Target
 from isaproof_emu.errors import IsaproofError
 from isaproof_emu.records import Event, Guest, Job, shell_status
 from isaproof_emu.runner import EventLog
-from isaproof_emu.supervisor.linux import die_with_parent
+from isaproof_emu.supervisor.linux import die_with_parent, fork
 
 _CHUNK = 1 << 16
 _POLL_SECONDS = 0.5
@@ -108,7 +108,7 @@ class Processes:
             stack.callback(os.close, output)
             # A fork, because a new Python would take far longer than most tests.
             with pipe.open("wb") as theirs:
-                if (pid := os.fork()) == 0:
+                if (pid := fork()) == 0:
                     self._become(command, job, theirs.fileno())
             process = Process(pid, output, self._log, self._order)
             stack.callback(process.end)
