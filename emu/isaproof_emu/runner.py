@@ -74,6 +74,8 @@ def _main(folder: Path, arguments: Sequence[str]) -> int:
     except Exception as error:  # Otherwise our own exit status would pass for the command's.
         emit(BackendFailure(f"isaproof itself failed: {error!r}"))
         raise
+    finally:
+        log.close()
 
 
 if __name__ == "__main__":

@@ -28,7 +28,7 @@ from isaproof_emu.backends.sde.cpuinfo_opens import CpuinfoOpens
 from isaproof_emu.supervisor.linux import die_with_parent
 opens = CpuinfoOpens(pathlib.Path("cpuinfo"))
 def enter(): die_with_parent(9), opens.enter()
-with subprocess.Popen(["/bin/cat", "/proc/cpuinfo"], preexec_fn=enter):
+with subprocess.Popen(["/bin/cat", "/proc/cpuinfo"], close_fds=False, preexec_fn=enter):
     opens.serve()
 """
 
