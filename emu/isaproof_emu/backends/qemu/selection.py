@@ -80,8 +80,8 @@ def _test(program: str, arch: str, key: str) -> dict[str, Any]:
 def _tested(program: str, arch: str, *, now: bool) -> Qemu:
     """Refuses a qemu that fails. Without `now`, one that was never tested stays so.
 
-    A test can fail for a passing reason, such as a lack of memory. So another process's refusal
-    stands only where no test may run.
+    A test can fail by chance, as when memory is short. So another process's refusal stands
+    only where no test may run.
     """
     key = digest(emulator.fingerprint(program), arch, _EDITION)
     result = _result(key)
