@@ -157,6 +157,7 @@ def test_execute_takes_its_arguments_as_a_python_method_would():
     ]:
         with pytest.raises(TypeError, match="argument"):
             gemm.execute(*arguments, **keywords)
-    for offsets in ([(0, 2**70)], [(0, 1.0)], [(0, 1, 2)]):
+    wraps = np.uint64([[0, 2**64 - 1]])
+    for offsets in ([(0, 2**70)], [(0, 1.0)], [(0, 1, 2)], [(2**63, 2**63)], wraps):
         with pytest.raises(ValueError, match="offsets must hold a pair of integers"):
             gemm.execute(x, x, c, offsets=offsets)

@@ -1,6 +1,7 @@
 // Two integers for each entry of a batch, as execute() takes its offsets and its padding.
 #pragma once
 
+#include <algorithm>
 #include <cstring>
 #include <memory_resource>
 #include <utility>
@@ -55,12 +56,17 @@ class Pairs {
     py::array array = ready ? py::reinterpret_borrow<py::array>(value) : py::array::ensure(value);
     if (array && array.size() == 0) return;
     const char kind = array ? array.dtype().kind() : '?';
-    if ((kind != 'i' && kind != 'u') || array.ndim() != 2 || array.shape(1) != 2) {
-      throw py::value_error(std::string(name) + " must hold a pair of integers for each entry");
-    }
+    if ((kind != 'i' && kind != 'u') || array.ndim() != 2 || array.shape(1) != 2) refuse(name);
     if (!ready) array = Integers(array);
     values_.resize(array.size());
     std::memcpy(values_.data(), array.data(), values_.size() * sizeof(int64_t));
+    // An unsigned value from 2^63 on has become a negative one.
+    if (kind == 'u' && *std::min_element(values_.begin(), values_.end()) < 0) refuse(name);
+  }
+
+  [[noreturn]] static void refuse(const char* name) {
+    throw py::value_error(std::string(name) +
+                          " must hold a pair of integers for each entry, each below 2**63");
   }
 
   bool given_;
