@@ -25,7 +25,7 @@ from .forms import (
     random_state,
     vector_forms,
 )
-from .machine import DATA, DATA_END, Case, Encoding
+from .machine import ALL_MASKED, DATA, DATA_END, Case, Encoding
 
 EFFORTS = [pytest.param(1, id="quick"), pytest.param(16, id="long", marks=pytest.mark.long)]
 
@@ -91,12 +91,25 @@ def test_the_backend_does_what_the_handlers_do(ways, effort):
     ways.check(cases, expected, "backend", blur=without_details_of_faults)
 
 
-def alignment_check_varies(case):
-    """AMD does not check that of SHA, and the manual is silent on a mask with no active lane."""
-    instruction = case.encoding.instruction
-    is_sha = str(instruction).startswith("sha")
-    is_masked_move = instruction.has_op_mask and str(instruction).startswith(("vmova", "vmovdqa"))
-    return (is_sha or is_masked_move) and case.encoding.address(case.before.gpr) % 64
+def may_fault_unlike_intel(case):
+    """The handlers follow Intel's CPUs.
+
+    AMD's do not check the alignment of SHA, and find a bad address before a floating-point
+    exception. The manuals are silent on the alignment of a move with no active lane.
+    """
+    instruction, address = case.encoding.instruction, case.encoding.address(case.before.gpr)
+    name = str(instruction)
+    if name.startswith("vcvtps2ph") and (size := memory_size(case.encoding)):
+        can_trap = case.before.mxcsr & ALL_MASKED != ALL_MASKED
+        return can_trap and not DATA <= address <= DATA_END - size
+    is_masked_move = instruction.has_op_mask and name.startswith(("vmova", "vmovdqa"))
+    return (name.startswith("sha") or is_masked_move) and address % 64
+
+
+def comparable_here(cases):
+    if host_model().vendor == "GenuineIntel":
+        return cases
+    return [case for case in cases if not may_fault_unlike_intel(case)]
 
 
 @pytest.mark.parametrize("effort", EFFORTS)
@@ -113,8 +126,7 @@ def test_this_cpu_does_what_the_handlers_do(ways, effort):
         pytest.skip("this CPU has none of the served features")
 
     blur = without_details_of_faults if has_zmm else without_upper_halves
-    cases = random_cases(forms, effort * (2 if has_zmm else 20))
-    cases = [case for case in cases if not alignment_check_varies(case)]
+    cases = comparable_here(random_cases(forms, effort * (2 if has_zmm else 20)))
     ways.check(cases, ways.run(cases), "cpu", blur=blur)
 
 
@@ -153,6 +165,7 @@ def test_an_evex_form_does_what_its_vex_twin_does_on_this_cpu(ways, effort):
     twins = {form.code: evex.get((form.mnemonic, *form.kinds)) for form in host_forms()}
     forms = [form for form in host_forms() if twins[form.code]]
     assert len(forms) > 450
-    cases = random_cases(forms + [form for form in forms if "IMM8" in form.kinds] * 8, effort)
+    forms += [form for form in forms if "IMM8" in form.kinds] * 8
+    cases = comparable_here(random_cases(forms, effort))
     rewritten = [as_evex(case, twins[case.encoding.instruction.code]) for case in cases]
     ways.check(rewritten, ways.run(cases, "cpu"), blur=without_upper_halves)

@@ -8,8 +8,10 @@ import struct
 import pytest
 from iced_x86 import EncodingKind, MemorySizeExt, Register, RegisterExt
 
+from isaproof_emu.host import host_model
+
 from .forms import MIDDLE, aim, encode, form_named, memory_size, random_state, vector_forms
-from .machine import ALL_MASKED, DATA_END, WRAP, Case, State
+from .machine import ALL_MASKED, DATA_END, DIVIDE_BY_ZERO, INEXACT, INVALID, WRAP, Case, State
 
 # The classes E4NF, E5NF and E6NF. Shifts by a count in memory are among them too.
 NO_FAULT_SUPPRESSION = re.compile(
@@ -35,6 +37,8 @@ def faulting(ways, forms, cases):
         if after.signal:
             found.add(form.info.instruction_string)
             untouched = case.before.copy(signal=signal.SIGSEGV, fault_address=after.fault_address)
+            if form.mnemonic == "vcvtps2ph":  # It has converted, and set its flags, by then.
+                untouched.mxcsr |= after.mxcsr & 63
             assert after.differences(untouched) == [], case.encoding
     return found
 
@@ -79,6 +83,23 @@ def test_only_aligned_and_legacy_forms_need_alignment(ways):
     assert faulting(ways, WITH_MEMORY, cases) == named(expected)
 
 
+def test_the_same_accesses_fault_on_this_cpu(ways):
+    host = host_model()
+    if host.vendor != "GenuineIntel" or "avx512bw" not in host.features:
+        pytest.skip("this is no Intel CPU with AVX-512")
+    forms = [form for form in WITH_MEMORY if form.features <= host.features]
+    places = [lambda size: DATA_END - size + 1, lambda size: MIDDLE + size // 2]
+    cases = [at(form, place) for form in forms for place in places]
+    cases += [
+        at(form, place, mask)
+        for form in forms
+        if form.info.can_use_op_mask_register
+        for place in (lambda _: DATA_END, lambda _: DATA_END - 8, lambda _: MIDDLE + 4)
+        for mask in (0, 1, 1 << 40)
+    ]
+    ways.check(cases, ways.run(cases, "cpu"), blur=lambda _, state: State(signal=state.signal))
+
+
 def test_a_gather_goes_on_where_it_faulted(ways):
     rng = random.Random(0)
     encoding = encode(rng, form_named("EVEX_VPGATHERDD_ZMM_K1_VM32Z"), plain=True)
@@ -112,3 +133,30 @@ def test_an_exception_found_in_software_traps_when_unmasked(ways, name, a, b, ra
     trapped, masked_off = ways.run([Case(encoding, state), Case(encoding, state.copy(k=[0] * 8))])
     assert trapped.differences(state.copy(signal=signal.SIGFPE, mxcsr=state.mxcsr | raised)) == []
     assert (masked_off.signal, masked_off.mxcsr) == (0, state.mxcsr)
+
+
+@pytest.mark.parametrize("way", ["handlers", "backend"])
+def test_a_fix_up_traps_on_what_it_reports_if_that_is_unmasked(ways, way):
+    """As an Ice Lake does. Bits 0 and 1 of the immediate each report a zero."""
+    options = {"memory": False, "masked": False, "plain": True, "registers": [0, 1, 2]}
+    cases, expected = [], []
+    for form in (form for form in vector_forms() if form.mnemonic.startswith("vfixupimm")):
+        for immediate, raised in ((1, DIVIDE_BY_ZERO), (2, INVALID)):
+            encoding = encode(random.Random(0), form, immediate=immediate, **options)
+            for mxcsr, ending in ((ALL_MASKED, 0), (ALL_MASKED ^ raised << 7, signal.SIGFPE)):
+                cases.append(Case(encoding, State(mxcsr=mxcsr)))
+                expected.append(State(mxcsr=mxcsr | raised, signal=ending))
+    ways.check(cases, expected, way)
+
+
+@pytest.mark.parametrize("way", ["handlers", "backend"])
+def test_a_conversion_to_memory_traps_before_it_finds_a_bad_address(ways, way):
+    """As an Ice Lake does."""
+    case = at(form_named("EVEX_VCVTPS2PH_YMMM256_K1Z_ZMM_IMM8_SAE"), lambda _: DATA_END)
+    case.before.zmm[:] = struct.pack("<f", 1 / 3) * 512
+    states = [case.before.copy(mxcsr=ALL_MASKED ^ unmasked << 7) for unmasked in (0, INEXACT)]
+    after = ways.run([Case(case.encoding, state) for state in states], way)
+    assert [(state.signal, state.mxcsr & 63) for state in after] == [
+        (signal.SIGSEGV, INEXACT),
+        (signal.SIGFPE, INEXACT),
+    ]

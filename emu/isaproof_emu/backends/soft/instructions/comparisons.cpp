@@ -139,6 +139,7 @@ Ymm ranges(Ymm, Ymm a, Ymm b, Attempt& attempt) {
 // The classes of `a`. Each has four bits of `b`, which choose the result.
 enum Token { QUIET, SIGNALING, ZERO, ONE, MINUS_INFINITY, PLUS_INFINITY, NEGATIVE, POSITIVE };
 
+// The manual says that MXCSR's masks are ignored, but an Ice Lake traps on what is unmasked.
 OPERATION(fix_up) {
   Number value = c.unpack(a);
   const Format f = c.from;
@@ -212,5 +213,5 @@ BOTH(vminph, vminsh, compute<f16>(x, shape + IGNORES_MXCSR, extreme_halves<false
 BOTH(vmaxph, vmaxsh, compute<f16>(x, shape + IGNORES_MXCSR, extreme_halves<true>, extreme_half<true>))
 WITH_SHORTCUT(vrangeps, vrangess, f32, ranges, range)
 WITH_SHORTCUT(vrangepd, vrangesd, f64, ranges, range)
-BOTH(vfixupimmps, vfixupimmss, compute<f32>(x, shape + IGNORES_MXCSR + NEVER_TRAPS, fix_up_all<f32>, fix_up))
-BOTH(vfixupimmpd, vfixupimmsd, compute<f64>(x, shape + IGNORES_MXCSR + NEVER_TRAPS, fix_up_all<f64>, fix_up))
+BOTH(vfixupimmps, vfixupimmss, compute<f32>(x, shape + IGNORES_MXCSR, fix_up_all<f32>, fix_up))
+BOTH(vfixupimmpd, vfixupimmsd, compute<f64>(x, shape + IGNORES_MXCSR, fix_up_all<f64>, fix_up))

@@ -106,14 +106,8 @@ Ymm to_halves(Ymm, Ymm, Ymm b, Attempt& attempt) {
 
 }  // namespace
 
-// A bad address comes before any floating-point exception.
-INSTRUCTION(vcvtps2ph) {
-  if (u64 active = x.active(x.lanes<f32>()); active && x.writes_memory()) {
-    unsigned first = __builtin_ctzll(active), end = 64 - __builtin_clzll(active);
-    probe_for_writing(x.memory() + first * sizeof(f16), (end - first) * sizeof(f16));
-  }
-  compute<f32, f16>(x, PACKED, to_halves);
-}
+// A floating-point exception comes before a bad address, as on Intel's CPUs.
+INSTRUCTION(vcvtps2ph) { compute<f32, f16>(x, PACKED, to_halves); }
 
 #define ON_HOST(name, From, To, ...) \
   INSTRUCTION(name) { compute<From, To>(x, PACKED, FLOAT_KERNEL(__VA_ARGS__)); }
