@@ -27,6 +27,8 @@ CAPS = {
     },
 }
 ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
+# Unless this is set, LIBXSMM turns it on, and oneDNN's OpenMP then ties the process to one core.
+UNBOUND = {"OMP_PROC_BIND": "false"}
 
 
 def report(case: Case, seconds: float) -> str:
@@ -81,7 +83,8 @@ def main() -> int:
     clean = {name: value for name, value in os.environ.items() if name not in unset}
     for cap in [options.isa] if options.isa else default_caps():
         command = [sys.executable, __file__, *sys.argv[1:], "--child", cap]
-        if status := subprocess.run(command, env=clean | ONE_THREAD | CAPS[cap]).returncode:
+        environment = clean | ONE_THREAD | UNBOUND | CAPS[cap]
+        if status := subprocess.run(command, env=environment).returncode:
             return status
     return 0
 
