@@ -213,5 +213,5 @@ BOTH(vminph, vminsh, compute<f16>(x, shape + IGNORES_MXCSR, extreme_halves<false
 BOTH(vmaxph, vmaxsh, compute<f16>(x, shape + IGNORES_MXCSR, extreme_halves<true>, extreme_half<true>))
 WITH_SHORTCUT(vrangeps, vrangess, f32, ranges, range)
 WITH_SHORTCUT(vrangepd, vrangesd, f64, ranges, range)
-BOTH(vfixupimmps, vfixupimmss, compute<f32>(x, shape + IGNORES_MXCSR, fix_up_all<f32>, fix_up))
-BOTH(vfixupimmpd, vfixupimmsd, compute<f64>(x, shape + IGNORES_MXCSR, fix_up_all<f64>, fix_up))
+WITH_SHORTCUT(vfixupimmps, vfixupimmss, f32, fix_up_all, fix_up)
+WITH_SHORTCUT(vfixupimmpd, vfixupimmsd, f64, fix_up_all, fix_up)
